@@ -1,0 +1,198 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from conftest import snr, write
+from msgspec.structs import replace
+
+from tfr_cli.evaluation.metrics import resample, wideband_pesq
+from tfr_cli.models.checkpoint import read_tensors
+from tfr_cli.models.config import PRESETS
+from tfr_cli.training.batches import batches
+from tfr_cli.training.corpus import load_corpus
+from tfr_cli.training.losses import Loss, analyse
+from tfr_cli.training.mixer import Mixer, active_rms
+from tfr_cli.training.optimise import learning_rate
+from tfr_cli.training.perceptual import pesq_disturbance, power_frames
+from tfr_cli.training.recipe import NOISE_SHARES, Mix, Pairs, Recipe, Source, find_recipe, load_recipe
+from tfr_cli.training.validation import EVERYDAY
+
+TINY = """
+rates = [16000, 8000]
+batch = 2
+crop_seconds = 0.5
+validation_clips = 1
+{data}
+steps = {steps}
+[model]
+architecture = "tf-refiner"
+encoder = {{ blocks = 1, channels = 16, hidden = 16, heads = 1 }}
+decoder = {{ blocks = 1, channels = 8, hidden = 8, heads = 1 }}
+head_channels = 8
+stride = 8
+relative_features = true
+[optimiser]
+name = "{optimiser}"
+rate = 0.01
+warmup = 2
+decay_share = 0.01
+"""
+PAIRED = 'pairs = { clean = "clean", noisy = "noisy" }'
+MIXED = 'speech = [{ path = "clean" }]\nnoise = [{ path = "noise" }]'
+
+
+@pytest.fixture
+def recipe(clean, noisy):
+    write("clean/a.wav", clean), write("noisy/a.wav", noisy), write("noise/a.wav", noisy - clean)
+
+    def make(steps, data=PAIRED, optimiser="muon"):
+        Path("tiny.toml").write_text(TINY.format(steps=steps, data=data, optimiser=optimiser))
+        return "tiny.toml"
+
+    return make
+
+
+def log(folder="runs/tiny"):
+    return [json.loads(line) for line in Path(folder, "log.jsonl").read_text().splitlines()]
+
+
+def test_a_real_run_learns_resumes_and_cleans(tfr, recipe, clean, noisy):
+    from tfr_cli import Enhancer
+
+    tfr("train", recipe(60), "--minutes", 0)
+    tfr("train", recipe(60))
+    assert [(entry["step"], "validation" in entry) for entry in log()] == [(1, False), (60, False), (60, True)]
+    assert snr(clean, Enhancer("runs/tiny").enhance(noisy, 48000)) > snr(clean, noisy) + 2
+    assert list(Path("runs/tiny/tensorboard").glob("events.*"))
+
+    tfr("train", recipe(1, MIXED), "--from", "runs/tiny", "-o", "tuned")
+    assert snr(clean, Enhancer("tuned").enhance(noisy, 48000)) > snr(clean, noisy) + 1
+    assert "another shape" in tfr("train", recipe(1), "--from", "default", "-o", "other", status=2).err
+    assert "another model" in tfr("train", recipe(99, optimiser="adamp"), status=2).err
+
+
+@pytest.mark.parametrize("optimiser", ["muon", "adamp"])
+def test_resuming_restores_the_optimiser(optimiser):
+    from tfr_cli.models.build import build
+    from tfr_cli.training.optimise import Updater
+    from tfr_cli.training.recipe import Optimiser
+
+    first, second = (Updater(build(PRESETS["tf-refiner-t"]), Optimiser(name=optimiser)) for _ in range(2))
+
+    def step(updater, number):
+        updater.gradient.normal_(generator=torch.Generator().manual_seed(number))
+        updater.step(number, 0, False, 0)
+
+    step(first, 0), step(first, 1)
+    second.restore(first.tensors())
+    step(first, 2), step(second, 2)
+    np.testing.assert_equal(first.tensors(), second.tensors())
+
+
+def test_two_processes_share_a_run(recipe):
+    launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
+    subprocess.run(
+        [
+            *launch,
+            "--rdzv-backend=c10d",
+            "--rdzv-endpoint=127.0.0.1:0",
+            "--local-addr=127.0.0.1",
+            "-m",
+            "tfr_cli",
+            "train",
+            recipe(4),
+        ],
+        check=True,
+    )
+    assert [(entry["step"], entry["audio_seconds"]) for entry in log()] == [(4, 8), (4, 8)]
+    assert read_tensors(Path("runs/tiny/model.safetensors"))[0]["filter_head.predict.weight"].any()
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("step = 3", "unknown field `step`"),
+        ("steps = 3", "needs `speech`"),
+        (f"{PAIRED}\nmodel = 'big'", "tf-refiner-b"),
+        ("=", "line 1"),
+    ],
+)
+def test_a_wrong_recipe_is_explained(tfr, text, message):
+    Path("r.toml").write_text(text)
+    assert message in tfr("train", "r.toml", status=2).err
+
+
+def test_the_papers_schedule():
+    paper = load_recipe(find_recipe("paper"))
+    rates = [learning_rate(paper.optimiser, step, step / paper.steps) for step in (499, 1000, 200500, 400000)]
+    assert rates == pytest.approx([1e-3, 2e-3, 1.0005e-3, 1e-6])
+
+
+def test_pesq_term_follows_the_reference_code(clean, noisy):
+    white = np.random.default_rng(0).normal(0, clean.std(), len(clean)).astype(np.float32)
+    dull = resample(resample(clean, 48000, 4000), 4000, 48000)[: len(clean)] - clean
+    chopped = -clean * (np.arange(len(clean)) % 9600 < 1200)
+    damaged = [
+        clean + gain * harm for harm in (noisy - clean, white, dull, chopped) for gain in (0.003, 0.03, 0.1, 0.5, 1)
+    ]
+    real = [wideband_pesq(resample(clean, 48000, 16000), resample(x, 48000, 16000)) for x in damaged]
+    frames = power_frames(torch.tensor(np.stack([clean, *damaged])), 48000)
+    raw = 4.5 - pesq_disturbance(frames[:1].expand_as(frames[1:]), frames[1:]).numpy()
+    assert np.corrcoef(real, 0.999 + 4 / (1 + np.exp(3.8224 - 1.3669 * raw)))[0, 1] > 0.97  # P.862.2's mapping
+
+
+def test_the_loss_vanishes_on_the_target_and_survives_silence(clean):
+    config, target = PRESETS["tf-refiner-t"], torch.tensor(np.stack([clean[:96000], 0 * clean[:96000]]))
+    loss, spectrum = (
+        Loss(config, load_recipe(find_recipe("universal")).loss),
+        analyse(target, config, 48000).requires_grad_(),
+    )
+    terms = loss.terms(spectrum, target, 48000)
+    assert [terms[name].item() for name in ("mag", "cplx", "cons", "wav", "pesq", "stoi")] == pytest.approx(
+        [0] * 6, abs=0.02
+    )
+    loss.total(terms).backward()
+    assert spectrum.grad.isfinite().all()
+
+
+def test_crops_continue_one_another_and_targets_trail_by_the_delay():
+    def ramp(rng, rate, length):
+        return np.tile(np.arange(1, length + 1, dtype=np.float32), (2, 1))
+
+    supply = batches(Recipe(pairs=Pairs("c", "n"), batch=1), {16000: ramp, 48000: ramp}, 0, 0)
+    lane = [batch for batch, _ in zip(supply, range(200), strict=False) if batch.lane == 0]
+    assert {batch.fresh for batch in lane} == {True, False}
+    for before, after in zip(lane, lane[1:], strict=False):  # noqa: RUF007
+        np.testing.assert_array_equal(after.noisy[0, :320], 0 if after.fresh else before.noisy[0, -320:])
+        np.testing.assert_array_equal(after.clean[0, 640:], after.noisy[0, :-640])
+        assert after.cutoff < 8000
+
+
+def test_mixing(recipe):
+    noise = [Source("noise", kind=kind) for kind in ("ambient", "event", "keys", "music")]
+    corpus, _ = load_corpus(Path(), [Source("clean")], noise)
+    rng = np.random.default_rng(0)
+    noisy, clean = Mixer(corpus, replace(EVERYDAY, snr_db=((7, 7),), layer=0))(rng, 16000, 32000)
+    assert 20 * np.log10(active_rms(clean, 16000) / (noisy - clean).std()) == pytest.approx(7, abs=0.1)
+    for kind in NOISE_SHARES:
+        for rate in (8000, 44100):
+            example = Mixer(corpus, Mix(noises={kind: 1}, room=0.5, codec=0.5, clip=0.5, telephone=0.3))(
+                rng, rate, rate
+            )
+            assert example.shape == (2, rate)
+            assert 0 < np.abs(example).max() < 100
+
+
+def test_validation_shares_no_speaker_or_noise_with_training(clean):
+    for name in ("s/ann/1", "s/ann/2", "s/bo/1", "s/bo/2", "n/rain", "n/wind"):
+        write(f"{name}.wav", clean[:48000])
+    corpora = load_corpus(Path(), [Source("s", holdout="bo/1")], [Source("n", holdout="rain")])
+    names = [
+        [clip.entry.name for pool in (c.speech, c.noise["ambient"]) for _, clips in pool.weighted for clip in clips]
+        for c in corpora
+    ]
+    assert names == [["ann/1.wav", "ann/2.wav", "wind.wav"], ["bo/1.wav", "bo/2.wav", "rain.wav"]]

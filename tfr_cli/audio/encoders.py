@@ -1,0 +1,119 @@
+"""Writing one track to one file, block by block."""
+
+import sys
+from fractions import Fraction
+from pathlib import Path
+from typing import Any, Protocol
+
+import av
+import numpy as np
+import soundfile
+
+from tfr_cli.audio.files import STANDARD
+from tfr_cli.audio.formats import Encoding
+from tfr_cli.audio.reading import BLOCK_SAMPLES, Track
+from tfr_cli.audio.samples import to_integers
+from tfr_cli.errors import OutputError
+
+# Samples by which a codec's round trip is late, in the containers that cannot record it.
+UNRECORDED_DELAY = {("adts", "aac"): 1024, ("mp2", "mp2"): 481, ("ac3", "ac3"): 256}
+# Vorbis takes a quality, not a bitrate: bit/s for one channel at 44.1 kHz, at qualities 0 to 1.
+VORBIS_RATES = (48000, 60000, 70000, 80000, 86000, 96000, 110000, 120000, 140000, 160000, 240000)
+FFMPEG_TO_VORBIS = {
+    3: [0, 2, 1],
+    5: [0, 2, 1, 3, 4],
+    6: [0, 2, 1, 4, 5, 3],
+    7: [0, 2, 1, 5, 6, 4, 3],
+    8: [0, 2, 1, 6, 7, 4, 5, 3],
+}
+PLAIN_BITS = {"PCM_S8": 8, "PCM_U8": 8, "PCM_24": 24, "PCM_32": 32, "ALAC_20": 20, "ALAC_24": 24, "ALAC_32": 32}
+
+
+class Encoder(Protocol):
+    def write(self, block: np.ndarray) -> None: ...
+
+    def finish(self) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class PlainEncoder:
+    """Through soundfile."""
+
+    def __init__(self, path: Path, track: Track, encoding: Encoding) -> None:
+        assert encoding.plain
+        container, self.subtype, endian = encoding.plain
+        self.order: list[int] | slice = slice(None)
+        level = None
+        if encoding.bit_rate:
+            self.order = FFMPEG_TO_VORBIS.get(track.channels, self.order)
+            # Stereo shares much, and a narrower band needs fewer bits.
+            usual = encoding.bit_rate / track.channels**0.6 * (44100 / min(track.rate, 44100)) ** 0.65
+            level = 1 - float(np.interp(usual, VORBIS_RATES, np.linspace(0, 1, len(VORBIS_RATES))))
+        self.raw = path.open("w+b")
+        self.file = soundfile.SoundFile(
+            self.raw.fileno(), "w", track.rate, track.channels, self.subtype, endian, container, False, level
+        )
+
+    def write(self, block: np.ndarray) -> None:
+        # libsndfile's Vorbis encoder overflows the stack on long blocks.
+        for start in range(0, len(block), BLOCK_SAMPLES):
+            part = block[start : start + BLOCK_SAMPLES, self.order]
+            floating = self.subtype in ("FLOAT", "DOUBLE", "VORBIS")
+            try:
+                self.file.write(part if floating else to_integers(part, PLAIN_BITS.get(self.subtype, 16)))
+            except (soundfile.SoundFileError, AssertionError) as error:  # soundfile asserts on a short write
+                raise OutputError("the output cannot be written to its end; the disk may be full") from error
+
+    def finish(self) -> None:
+        self.file.close()
+
+    def close(self) -> None:
+        with self.raw:
+            self.file.close()
+
+
+def create_media(path: Path, muxer: str, options: dict[str, str]) -> av.container.OutputContainer:
+    target: Any = sys.stdout.buffer if path == STANDARD else f"file:{path}"
+    return av.open(target, "w", muxer, container_options=options, metadata_errors="surrogateescape")
+
+
+class MediaEncoder:
+    """Through PyAV, into a container that the caller has opened."""
+
+    def __init__(self, output: av.container.OutputContainer, track: Track, encoding: Encoding) -> None:
+        self.output, self.track, self.position = output, track, 0
+        self.layout = track.stream.layout if track.stream else av.AudioLayout(f"{track.channels}c")
+        if self.layout.name.endswith("channels") and (track.channels <= 2 or not encoding.codec.startswith("pcm")):
+            self.layout = av.AudioLayout(f"{track.channels}c")  # the usual layout for so many channels
+        stream = output.add_stream(encoding.codec, track.rate, layout=self.layout)
+        assert isinstance(stream, av.AudioStream)
+        self.stream, offered = stream, [sample.name for sample in stream.codec.audio_formats or ()]
+        if encoding.bit_rate:
+            stream.bit_rate = encoding.bit_rate
+        self.bits = None if encoding.bit_rate or encoding.codec.startswith("pcm_f") else track.bits or 16
+        if self.bits and encoding.codec in ("flac", "alac"):
+            self.bits = min(self.bits, 24)
+        wanted = "flt" if self.bits is None else "s16" if self.bits <= 16 else "s32"
+        self.sample_format = wanted
+        stream.format = next((name for name in offered if name.startswith(wanted)), offered[0])  # type: ignore[assignment]
+        self.early = UNRECORDED_DELAY.get((output.format.name, encoding.codec), 0)
+
+    def write(self, block: np.ndarray) -> None:
+        block, self.early = block[self.early :], max(0, self.early - len(block))
+        for start in range(0, len(block), BLOCK_SAMPLES):
+            part = block[start : start + BLOCK_SAMPLES]
+            frame = av.AudioFrame(self.sample_format, self.layout, len(part))
+            samples = part if self.bits is None else to_integers(part, min(32, self.bits))
+            np.frombuffer(frame.planes[0], samples.dtype, samples.size)[:] = samples.ravel()
+            frame.rate, frame.time_base, frame.pts = self.track.rate, Fraction(1, self.track.rate), self.position
+            self.position += len(part)
+            self.output.mux(self.stream.encode(frame))
+
+    def finish(self) -> None:
+        self.output.start_encoding()  # a file with no samples still needs its header
+        self.output.mux(self.stream.encode(None))
+        self.output.close()
+
+    def close(self) -> None:
+        self.output.close()

@@ -1,0 +1,229 @@
+"""Reading any recording, block by block. PyAV decodes what it can, and soundfile the rest."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import av
+import numpy as np
+import soundfile
+
+from tfr_cli.audio import riff
+from tfr_cli.audio.files import STANDARD
+from tfr_cli.audio.samples import check_limits, make_finite
+from tfr_cli.errors import AudioError
+
+BLOCK_SAMPLES = 1 << 16
+GAP_SECONDS = 0.04  # a longer jump in the timestamps is a gap, not rounding
+MAX_GAP_SECONDS = 3600
+# No playlists: a file must not be able to make tfr open other files or the network.
+DEMUXERS = (
+    "wav,w64,aiff,au,caf,flac,ogg,mp3,aac,ac3,eac3,asf,mov,matroska,avi,mpegts,mpeg,flv,voc,nistsphere,ircam,wv,ape,amr"
+)
+
+
+def open_media(path: Path, **options: str) -> av.container.InputContainer:
+    """Tags that are not UTF-8 pass through as the bytes that they were."""
+    options |= {"protocol_whitelist": "file,pipe", "format_whitelist": DEMUXERS, "max_size": str(2 * BLOCK_SAMPLES)}
+    url = "pipe:0" if path == STANDARD else f"file:{path}"
+    return av.open(url, options=options, metadata_errors="surrogateescape")
+
+
+@dataclass(frozen=True)
+class Track:
+    """One audio stream of a recording."""
+
+    rate: int
+    channels: int
+    seconds: float | None  # as the header states it
+    bits: int | None  # of lossless audio
+    is_float: bool = False
+    stream: av.AudioStream | None = None  # None if only soundfile can read it
+
+
+def describe(stream: av.AudioStream, plain: Any) -> Track:
+    context = stream.codec_context
+    if context is None or context.format is None:
+        raise AudioError("its audio is damaged, or in a codec that cannot be decoded")
+    bits = None
+    if context.codec.lossless and not context.codec.lossy:
+        # 24-bit audio is decoded to 32, and FLAC and ALAC hold no more than 24.
+        wide = any(size in context.name for size in ("32", "64"))
+        bits = context.format.bits if wide else min(24, context.format.bits)
+        bits = 8 if plain and plain.subtype == "PCM_S8" else bits
+    seconds = None
+    if stream.duration and stream.time_base:
+        seconds = float(stream.duration * stream.time_base)
+    elif duration := stream.container.duration:  # type: ignore[attr-defined]
+        seconds = duration / av.time_base
+    return Track(context.rate, context.channels, seconds, bits, context.name.startswith("pcm_f"), stream)
+
+
+@dataclass
+class Recording:
+    """An open file or pipe. `notes` gathers what was wrong with it, as it is read."""
+
+    path: Path
+    container: av.container.InputContainer | None
+    plain: Any  # soundfile's description, if it can read the file
+    tracks: list[Track]
+    options: dict[str, str]
+    notes: list[str] = field(default_factory=list)
+    starts: dict[int, float] = field(default_factory=dict)  # the time of each stream's first sample, once read
+
+    @property
+    def is_pipe(self) -> bool:
+        return self.path == STANDARD or not self.path.is_file()
+
+    @property
+    def kind(self) -> str:
+        """FFmpeg's name for the container."""
+        return self.container.format.name.split(",")[0] if self.container else ""
+
+    @property
+    def main_track(self) -> Track:
+        default = av.stream.Disposition.default
+        return next((t for t in self.tracks if t.stream and t.stream.disposition & default), self.tracks[0])
+
+    def blocks(self, track: Track) -> Iterator[np.ndarray]:
+        """Yield a track as finite float32 [samples, channels]."""
+        bad = 0
+        for raw in self.decode(track, track.stream) if track.stream else self.read_plain():
+            block, count = make_finite(raw)
+            bad += count
+            yield block
+        if bad:
+            self.notes.append(f"{bad} samples were not finite numbers, and count as zero")
+
+    def read_plain(self) -> Iterator[np.ndarray]:
+        with self.path.open("rb") as raw, soundfile.SoundFile(raw) as file:
+            while len(block := file.read(BLOCK_SAMPLES, "float32", always_2d=True)):
+                yield block
+
+    def frames(self, stream: av.AudioStream) -> Iterator[av.AudioFrame | None]:
+        """Yield a stream's decoded frames, and None for each packet that cannot be decoded."""
+        assert self.container
+        again = len(self.tracks) > 1 and not self.is_pipe  # each track is a pass of its own over the file
+        container = open_media(self.path, **self.options) if again else self.container
+        try:
+            for packet in container.demux(container.streams[stream.index]):
+                try:
+                    yield from packet.decode()  # type: ignore[misc]
+                except av.FFmpegError:
+                    yield None
+        except (av.InvalidDataError, av.EOFError):
+            yield None
+        finally:
+            if again:
+                container.close()
+
+    def exact_length(self, track: Track) -> int | None:
+        """The length, where the container knows better than the decoder, which pads to whole packets."""
+        if self.is_pipe:
+            size = (track.seconds or 0) * track.rate * track.channels * (track.bits or 0) / 8
+            return (
+                round((track.seconds or 0) * track.rate) if self.kind == "wav" and 0 < size < riff.PLACEHOLDER else None
+            )
+        return None
+
+    def decode(self, track: Track, stream: av.AudioStream) -> Iterator[np.ndarray]:
+        limit, done, damaged = self.exact_length(track), 0, 0
+        convert = av.AudioResampler("flt", frame_size=BLOCK_SAMPLES)  # the sample type only; the rate stays
+        timed = self.kind in ("mov", "matroska", "avi", "mpegts", "mpeg", "flv")
+
+        def arrays(frame: av.AudioFrame | None) -> Iterator[np.ndarray]:
+            nonlocal done
+            for converted in convert.resample(frame):
+                block = np.frombuffer(converted.planes[0], np.float32, converted.samples * track.channels)
+                block = block.reshape(-1, track.channels)[: None if limit is None else limit - done]
+                done += len(block)
+                yield block
+
+        fed = 0
+        for frame in self.frames(stream):
+            if frame is None:
+                damaged += 1
+                continue
+            if (frame.rate, frame.layout.nb_channels) != (track.rate, track.channels):
+                raise AudioError(f"its sample rate or channel count changes at {fed / track.rate:.1f} s")
+            if frame.time is not None:
+                gap = frame.time - self.starts.setdefault(stream.index, frame.time) - fed / track.rate
+                if (timed or damaged) and GAP_SECONDS < gap < MAX_GAP_SECONDS:  # silence keeps what follows in sync
+                    yield from arrays(None)
+                    convert, missing = av.AudioResampler("flt", frame_size=BLOCK_SAMPLES), round(gap * track.rate)
+                    for start in range(0, missing, BLOCK_SAMPLES):
+                        yield np.zeros((min(BLOCK_SAMPLES, missing - start), track.channels), np.float32)
+                    fed, done = fed + missing, done + missing
+            fed, frame.pts = fed + frame.samples, None
+            yield from arrays(frame)
+        yield from arrays(None)
+        self.judge(track, done, damaged)
+
+    def judge(self, track: Track, samples: int, damaged: int) -> None:
+        """Note a track that turned out shorter than stated, or damaged."""
+        seconds = samples / track.rate
+        if self.kind == "wav":
+            short = samples < (self.exact_length(track) or 0) if self.is_pipe else riff.missing_bytes(self.path) > 0
+        else:
+            # A raw stream's length is only a guess from its bitrate, and a video's picture may outlast its sound.
+            stated = self.kind not in ("aac", "ac3", "eac3", "amr") and track.seconds
+            short = bool(stated and seconds < stated - (1 if self.kind == "matroska" else 0.2))
+        if not samples and (damaged or short):
+            raise AudioError("none of its audio can be decoded")
+        if short:
+            self.notes.append(f"truncated: the audio ends at {seconds:.2f} s, sooner than its header says")
+        elif damaged:
+            self.notes.append(f"damaged or truncated: {damaged} packets could not be decoded")
+
+
+def describe_plain(path: Path) -> Any:
+    try:
+        with path.open("rb") as raw, soundfile.SoundFile(raw.fileno(), closefd=False) as file:
+            return file
+    except soundfile.SoundFileError:
+        return None
+
+
+@contextmanager
+def open_recording(path: Path) -> Iterator[Recording]:
+    """Open a file, or a pipe. Raises `AudioError` with the cause, and without the file's name."""
+    container, plain, options = None, None, {}
+    try:
+        pipe = path == STANDARD or path.is_fifo()
+        if pipe or riff.missing_bytes(path) < 0:
+            options = {"ignore_length": "1"}
+        if not pipe and not path.stat().st_size:
+            raise AudioError("the file is empty")
+        container = open_media(path, **options)
+    except av.FFmpegError as error:
+        cause = error.strerror
+    except OSError as error:
+        raise AudioError(error.strerror) from error
+    try:
+        # libsndfile's MP3 decoder writes its doubts to stderr, so it is only asked where it may be needed.
+        if not pipe and (container is None or container.format.name != "mp3"):
+            plain = describe_plain(path)
+        streams = container.streams.audio if container else ()
+        if plain and not (streams and streams[0].codec_context and streams[0].codec_context.format):
+            tracks = [Track(plain.samplerate, plain.channels, plain.frames / plain.samplerate, 16)]
+        elif container is None:
+            raise AudioError(f"not audio that tfr can read, or damaged ({cause})")
+        else:
+            tracks = [describe(stream, plain) for stream in streams]
+        if not tracks:
+            raise AudioError("it has no audio track")
+        for track in tracks:
+            check_limits(track.rate, track.channels)
+        yield Recording(path, container, plain, tracks, options)
+    finally:
+        if container:
+            container.close()
+
+
+def read_audio(path: Path) -> tuple[np.ndarray, int]:
+    """A whole recording as float32 [samples, channels], and its rate."""
+    with open_recording(path) as recording:
+        track = recording.main_track
+        return np.concatenate([np.zeros((0, track.channels), np.float32), *recording.blocks(track)]), track.rate

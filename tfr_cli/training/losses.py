@@ -1,0 +1,68 @@
+"""The paper's five-term loss, with optional SNR and STOI terms, and the batched STFT that it needs."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from tfr_cli.enhance.stft import windows
+from tfr_cli.models.config import WIDE_ABOVE_HZ, ModelConfig
+from tfr_cli.models.network import COMPRESSION, power
+from tfr_cli.training.perceptual import envelope_mismatch, pesq_disturbance, power_frames
+from tfr_cli.training.recipe import LossWeights
+
+FLOOR = 1e-8  # power; keeps the gradient of the compression finite
+SNR_CEILING = 10**-3.5  # nothing is gained past 35 dB
+AUDIBLE = 1e-5  # mean power of a crop that holds speech
+
+
+def analyse(wave: Tensor, config: ModelConfig, rate: int) -> Tensor:
+    """[batch, samples] to [batch, 2, frames, bins], without padding."""
+    window = torch.from_numpy(windows(config, rate)[0]).to(wave.device)
+    spectra = torch.fft.rfft(wave.unfold(1, len(window), config.hop(rate)) * window)
+    return torch.stack([spectra.real, spectra.imag], dim=1)
+
+
+def synthesise(spectrum: Tensor, config: ModelConfig, rate: int) -> Tensor:
+    """The samples that have all their frames: `analyse`'s input, less `overlap - 1` hops at each end."""
+    window = torch.from_numpy(windows(config, rate)[1]).to(spectrum.device)
+    parts = (torch.fft.irfft(torch.complex(*spectrum.unbind(1)), len(window)) * window).chunk(config.overlap, dim=2)
+    whole = spectrum.shape[2] - config.overlap + 1
+    return torch.stack([part[:, start : start + whole] for start, part in enumerate(reversed(parts))]).sum(0).flatten(1)
+
+
+def compress(spectrum: Tensor) -> tuple[Tensor, Tensor]:
+    """The compressed magnitude, and the compressed complex spectrum."""
+    energy = power(spectrum) + FLOOR
+    magnitude = (energy.log() * (COMPRESSION / 2)).exp()
+    return magnitude, spectrum * (magnitude * energy.rsqrt())
+
+
+class Loss:
+    def __init__(self, config: ModelConfig, weights: LossWeights) -> None:
+        self.config, self.weights = config, weights
+
+    def terms(self, estimate: Tensor, clean: Tensor, rate: int) -> dict[str, Tensor]:
+        """Compare an estimated spectrum with the clean samples that its frames cover."""
+        config, edge = self.config, self.config.overlap - 1
+        target = analyse(clean, config, rate)
+        estimate = pad(estimate, (0, target.shape[3] - estimate.shape[3]))
+        wave, clean = synthesise(estimate, config, rate), clean[:, edge * config.hop(rate) : -edge * config.hop(rate)]
+        per_bin = torch.ones(target.shape[3], device=clean.device)
+        per_bin[config.bins(WIDE_ABOVE_HZ) :] = self.weights.high_band
+        (wanted_size, wanted), (size, got) = compress(target), compress(estimate)
+        again = compress(analyse(wave, config, rate))[1]
+        errors = size - wanted_size, got - wanted, again - wanted[:, :, edge:-edge]
+        mag, cplx, cons = ((error * error).mean((0, 1, 2)) @ per_bin / per_bin.sum() for error in errors)
+
+        level, error = clean.square().mean(1), wave - clean
+        speech = level > AUDIBLE
+        frames = power_frames(clean, rate), power_frames(wave, rate)
+        terms = {"mag": mag, "cplx": cplx, "cons": cons, "wav": error.abs().mean()}
+        terms["pesq"] = (pesq_disturbance(*frames) * speech).mean()
+        terms["snr"] = 10 * (error.square().mean(1) / (level + 10 * AUDIBLE) + SNR_CEILING).log10().mean()
+        terms["stoi"] = (envelope_mismatch(*frames) * speech).mean()
+        return terms
+
+    def total(self, terms: dict[str, Tensor]) -> Tensor:
+        weighted = [weight * term for name, term in terms.items() if (weight := getattr(self.weights, name))]
+        return torch.stack(weighted).sum()

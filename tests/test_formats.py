@@ -57,6 +57,7 @@ PLAIN = [
     for container in ("WAV", "WAVEX", "RF64", "W64", "AIFF", "AU", "CAF", "FLAC", "NIST", "VOC", "IRCAM", "PAF", "MAT5")
     for subtype in soundfile.available_subtypes(container)
     if not subtype.startswith(("MPEG", "DWVW"))  # libsndfile cannot write these, or read them back
+    if not (container == "VOC" and subtype.endswith("LAW"))  # each of its round trips adds a sample
 ]
 
 
@@ -90,7 +91,8 @@ def test_what_libsndfile_writes_comes_back_in_kind(tfr, noisy, container, subtyp
         ("a.ogg", "-q:a 4 -af aformat=channel_layouts=5.1"),
         ("a.opus", "-b:a 48k"),
         ("a.wma", "-b:a 96k -ar 44100"),
-        ("a.mka", "-c:a ac3"),
+        ("a.wma", "-b:a 32k -ar 16000"),
+        ("a.mka", "-c:a flac"),
         ("a.webm", "-c:a libopus"),
     ],
 )

@@ -15,8 +15,8 @@ from tfr_cli.audio.reading import BLOCK_SAMPLES, Track
 from tfr_cli.audio.samples import to_integers
 from tfr_cli.errors import OutputError
 
-# Samples by which a codec's round trip is late, in the containers that cannot record it.
-UNRECORDED_DELAY = {("adts", "aac"): 1024, ("mp2", "mp2"): 481, ("ac3", "ac3"): 256}
+# For containers that cannot record it: the samples by which a round trip is late, and those that the encoder keeps.
+UNRECORDED_DELAY = {("adts", "aac"): (1024, 0), ("mp2", "mp2"): (481, 481), ("ac3", "ac3"): (256, 256)}
 # Vorbis takes a quality, not a bitrate: bit/s for one channel at 44.1 kHz, at qualities 0 to 1.
 VORBIS_RATES = (48000, 60000, 70000, 80000, 86000, 96000, 110000, 120000, 140000, 160000, 240000)
 FFMPEG_TO_VORBIS = {
@@ -97,10 +97,15 @@ class MediaEncoder:
         wanted = "flt" if self.bits is None else "s16" if self.bits <= 16 else "s32"
         self.sample_format = wanted
         stream.format = next((name for name in offered if name.startswith(wanted)), offered[0])  # type: ignore[assignment]
-        self.early = UNRECORDED_DELAY.get((output.format.name, encoding.codec), 0)
+        self.late, self.unflushed = UNRECORDED_DELAY.get((output.format.name, encoding.codec), (0, 0))
+        # FFmpeg's WMA decoder drops one frame more than its encoder adds.
+        wma_frame = 512 if track.rate <= 16000 else 1024 if track.rate <= 22050 else 2048
+        self.lead = wma_frame if encoding.codec == "wmav2" else 0
 
     def write(self, block: np.ndarray) -> None:
-        block, self.early = block[self.early :], max(0, self.early - len(block))
+        if self.lead:
+            block, self.lead = np.pad(block, ((self.lead, 0), (0, 0))), 0
+        block, self.late = block[self.late :], max(0, self.late - len(block))
         for start in range(0, len(block), BLOCK_SAMPLES):
             part = block[start : start + BLOCK_SAMPLES]
             frame = av.AudioFrame(self.sample_format, self.layout, len(part))
@@ -111,6 +116,7 @@ class MediaEncoder:
             self.output.mux(self.stream.encode(frame))
 
     def finish(self) -> None:
+        self.write(np.zeros((self.unflushed, self.track.channels), np.float32))
         self.output.start_encoding()  # a file with no samples still needs its header
         self.output.mux(self.stream.encode(None))
         self.output.close()

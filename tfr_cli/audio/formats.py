@@ -35,7 +35,7 @@ CONTAINERS = {
         "ac3": Container("ac3", "ac3", "ac3"),
         "wma": Container("asf", "asf", "wmav2"),
         "mp4 m4v": Container("mp4", "mov", "aac", video=True),
-        "m4a m4b": Container("ipod", "mov", "aac"),
+        "m4a m4b": Container("mp4", "mov", "aac"),
         "mov": Container("mov", "mov", "aac", video=True),
         "mkv": Container("matroska", "matroska", "flac", video=True),
         "mka": Container("matroska", "matroska", "flac"),
@@ -119,10 +119,10 @@ def pcm(track: Track, order: str) -> str:
 
 def choose(recording: Recording, track: Track, container: Container | None, in_kind: bool) -> Encoding:
     codec, plain = codec_of(track), recording.plain
-    if in_kind and plain and plain.format != "OGG":
-        # Of the two, only soundfile keeps a plain WAV header plain, and writes the rarer formats.
-        if container is None or not can_encode(codec) or is_bare(recording):
-            return Encoding(plain=(plain.format, plain.subtype, plain.endian))
+    # Of the two, only soundfile keeps a plain WAV header plain, and writes the rarer formats.
+    writable = in_kind and plain and plain.format != "OGG" and not plain.subtype.startswith("MPEG")
+    if writable and (container is None or not can_encode(codec) or is_bare(recording)):
+        return Encoding(plain=(plain.format, plain.subtype, plain.endian))
     if container is None:
         raise OutputError("tfr cannot write this kind of file; choose another with --format")
     if not in_kind or not (can_encode(codec) or codec == "vorbis"):

@@ -18,6 +18,8 @@ from tfr_cli.errors import AudioError
 BLOCK_SAMPLES = 1 << 16
 GAP_SECONDS = 0.04  # a longer jump in the timestamps is a gap, not rounding
 MAX_GAP_SECONDS = 3600
+# PyAV copes better with damage and wrong headers; in the other codecs that both know, it misreads libsndfile's files.
+COMMON_SUBTYPES = ("PCM", "FLOAT", "DOUBLE", "ULAW", "ALAW", "VORBIS", "OPUS", "MPEG")
 # No playlists: a file must not be able to make tfr open other files or the network.
 DEMUXERS = (
     "wav,w64,aiff,au,caf,flac,ogg,mp3,aac,ac3,eac3,asf,mov,matroska,avi,mpegts,mpeg,flv,voc,nistsphere,ircam,wv,ape,amr"
@@ -40,7 +42,8 @@ class Track:
     seconds: float | None  # as the header states it
     bits: int | None  # of lossless audio
     is_float: bool = False
-    stream: av.AudioStream | None = None  # None if only soundfile can read it
+    stream: av.AudioStream | None = None  # None if PyAV cannot read it
+    plain: bool = True  # whether soundfile decodes it
 
 
 def describe(stream: av.AudioStream, plain: Any) -> Track:
@@ -58,7 +61,8 @@ def describe(stream: av.AudioStream, plain: Any) -> Track:
         seconds = float(stream.duration * stream.time_base)
     elif duration := stream.container.duration:  # type: ignore[attr-defined]
         seconds = duration / av.time_base
-    return Track(context.rate, context.channels, seconds, bits, context.name.startswith("pcm_f"), stream)
+    rare = bool(plain) and not plain.subtype.startswith(COMMON_SUBTYPES)
+    return Track(context.rate, context.channels, seconds, bits, context.name.startswith("pcm_f"), stream, rare)
 
 
 @dataclass
@@ -90,7 +94,7 @@ class Recording:
     def blocks(self, track: Track) -> Iterator[np.ndarray]:
         """Yield a track as finite float32 [samples, channels]."""
         bad = 0
-        for raw in self.decode(track, track.stream) if track.stream else self.read_plain():
+        for raw in self.decode(track, track.stream) if track.stream and not track.plain else self.read_plain():
             block, count = make_finite(raw)
             bad += count
             yield block
@@ -101,6 +105,8 @@ class Recording:
         with self.path.open("rb") as raw, soundfile.SoundFile(raw) as file:
             while len(block := file.read(BLOCK_SAMPLES, "float32", always_2d=True)):
                 yield block
+            if "(should be" in file.extra_info.partition("data")[2].split("\n")[0]:
+                self.notes.append("truncated: the audio ends sooner than its header says")
 
     def frames(self, stream: av.AudioStream) -> Iterator[av.AudioFrame | None]:
         """Yield a stream's decoded frames, and None for each packet that cannot be decoded."""

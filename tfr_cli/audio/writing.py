@@ -17,7 +17,7 @@ from tfr_cli.audio.formats import Container, choose, container_named, own_contai
 from tfr_cli.audio.reading import Recording, Track, open_media
 from tfr_cli.errors import OutputError
 
-WITH_COVERS = ("mp3", "flac", "ipod", "mp4", "aiff", "matroska")
+WITH_COVERS = ("mp3", "flac", "mp4", "aiff", "matroska")
 FRONT_COVER = 3
 
 
@@ -40,7 +40,10 @@ def picture_comment(cover: av.Packet, codec: str) -> str:
     return base64.b64encode(head + bytes(cover)).decode()
 
 
-def muxer_options(muxer: str, tags: dict[str, str]) -> dict[str, str]:
+def muxer_options(container: Container, tags: dict[str, str]) -> dict[str, str]:
+    muxer = container.muxer
+    if muxer == "mp4" and not container.video:
+        return {"brand": "M4A "}
     if muxer == "wav":
         return {"rf64": "auto", "write_bext": str(int("time_reference" in tags))}
     if muxer in ("mov", "mp4") and any("." in key for key in tags):  # a phone's com.apple.* and com.android.* keys
@@ -95,7 +98,7 @@ class Output:
     def open_container(self) -> av.container.OutputContainer:
         assert self.container
         tags = tags_of(self.recording)
-        output = create_media(self.path, self.container.muxer, muxer_options(self.container.muxer, tags))
+        output = create_media(self.path, self.container.muxer, muxer_options(self.container, tags))
         output.metadata.update(tags)
         if self.container.muxer == "wav" and "time_reference" in tags:  # FFmpeg writes these under other names
             names = {

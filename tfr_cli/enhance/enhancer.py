@@ -38,7 +38,7 @@ def as_columns(audio: np.ndarray) -> np.ndarray:
 
 
 class LiveStream:
-    """Cleans audio as it arrives. Joined, the results of `push` and `finish` are aligned with the input, and as long."""
+    """Cleans audio as it arrives. Joined, what `push` and `finish` return is aligned with the input."""
 
     def __init__(self, runner: Runner, channels: int, limit: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> None:
         self._streams, self._limit = [Stream(runner) for _ in range(channels)], limit
@@ -109,7 +109,7 @@ class Enhancer:
     def _runner(self, rate: int, channels: int) -> Runner:
         check_limits(rate, channels)
         with self._preparing:
-            return self._prepare(round(rate), self.cutoff)
+            return self._prepare(int(rate), self.cutoff)
 
     def _limit(self, noisy: np.ndarray, cleaned: np.ndarray) -> np.ndarray:
         return cleaned + self._kept * (noisy - cleaned) if self._kept else cleaned

@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 
 from tfr_cli.audio.files import atomic
@@ -28,11 +29,9 @@ def download(address: str) -> Path:
 
     try:
         checkpoint = Path(hf_hub_download(match[1], RUN_WEIGHTS, revision=match[2]))
-        try:
+        with suppress(errors.EntryNotFoundError):  # the graph can be exported here
             # The snapshot's folder is named after its commit, which pins the graph to the same one.
             hf_hub_download(match[1], checkpoint.with_suffix(".onnx").name, revision=checkpoint.parent.name)
-        except errors.EntryNotFoundError:
-            pass  # it can be exported here
     except Exception as error:  # the client lets through its HTTP library's errors, which differ by version
         raise ModelError(f"{address}: cannot download {RUN_WEIGHTS}: {str(error).splitlines()[0]}") from error
     return checkpoint

@@ -35,14 +35,14 @@ def with_excerpts(jobs: list[Job]) -> list[Job]:
 def player(excerpt: Excerpt, rate: int) -> str:
     versions = {"Original": excerpt.noisy, "Cleaned": excerpt.cleaned, "Removed": excerpt.noisy - excerpt.cleaned}
     spectra = {name: levels(samples, rate) for name, samples in versions.items()}
-    top, gain = spectra["Original"].max(), 1 / max(1, np.abs(excerpt.noisy).max())
+    top, gain = max(-100, spectra["Original"].max()), 1 / max(1, np.abs(excerpt.noisy).max())
     highest = min(TOP_HZ, rate / 2) / 1000
     ticks = "".join(
         f'<i style="bottom:{(k / highest) ** 0.5:.1%}">{k} kHz</i>' for k in (1, 3, 8, 16) if k < 0.8 * highest
     )
     figures = "".join(
         f'<figure><button class="version" aria-pressed="{str(name == "Cleaned").lower()}">{name}</button>'
-        f'<div class="plot"><img alt="{name}: spectrogram" src="{picture(spectra[name], max(top, -100))}">{ticks}<b></b></div>'
+        f'<div class="plot"><img alt="{name}: spectrogram" src="{picture(spectra[name], top)}">{ticks}<b></b></div>'
         f'<audio preload="auto" src="{sound(samples * gain, rate)}"></audio></figure>'
         for name, samples in versions.items()
     )

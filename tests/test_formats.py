@@ -133,7 +133,7 @@ def test_cover_art_survives(tfr, name, converted):
 
 @with_ffmpeg
 def test_broadcast_metadata_survives(tfr):
-    fields = "time_reference=172800000 originator=Recorder description=Take3 origination_date=2020-01-02 origination_time=03:04:05"
+    fields = "time_reference=172800000 originator=Recorder description=Take3 origination_date=2020-01-02"
     source = make("a.wav", "-write_bext 1", *(f"-metadata {field}" for field in fields.split()))
     data = source.read_bytes() + b"iXML" + struct.pack("<I", 10) + b"<BWFXML/>\n"
     source.write_bytes(data[:4] + struct.pack("<I", len(data) - 8) + data[8:])

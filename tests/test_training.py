@@ -134,7 +134,7 @@ def test_the_papers_schedule():
 
 def test_pesq_term_follows_the_reference_code(clean, noisy):
     white = np.random.default_rng(0).normal(0, clean.std(), len(clean)).astype(np.float32)
-    dull = resample(resample(clean, 48000, 4000), 4000, 48000)[: len(clean)] - clean
+    dull = np.convolve(clean, np.ones(31, np.float32) / 31, "same") - clean
     chopped = -clean * (np.arange(len(clean)) % 9600 < 1200)
     damaged = [
         clean + gain * harm for harm in (noisy - clean, white, dull, chopped) for gain in (0.003, 0.03, 0.1, 0.5, 1)

@@ -12,7 +12,7 @@ import soundfile
 from tfr_cli.audio.files import STANDARD
 from tfr_cli.audio.formats import Encoding
 from tfr_cli.audio.reading import BLOCK_SAMPLES, Track
-from tfr_cli.audio.samples import to_integers
+from tfr_cli.audio.samples import PLAIN_BITS, to_integers
 from tfr_cli.errors import OutputError
 
 # For containers that cannot record it: the samples by which a round trip is late, and those that the encoder keeps.
@@ -26,7 +26,6 @@ FFMPEG_TO_VORBIS = {
     7: [0, 2, 1, 5, 6, 4, 3],
     8: [0, 2, 1, 6, 7, 4, 5, 3],
 }
-PLAIN_BITS = {"PCM_S8": 8, "PCM_U8": 8, "PCM_24": 24, "PCM_32": 32, "ALAC_20": 20, "ALAC_24": 24, "ALAC_32": 32}
 
 
 class Encoder(Protocol):
@@ -96,7 +95,7 @@ class MediaEncoder:
             self.bits = min(self.bits, 24)
         wanted = "flt" if self.bits is None else "s16" if self.bits <= 16 else "s32"
         self.sample_format = wanted
-        stream.format = next((name for name in offered if name.startswith(wanted)), offered[0])  # type: ignore[assignment]
+        stream.format = next((name for name in offered if name.startswith(wanted)), offered[0])
         self.late, self.unflushed = UNRECORDED_DELAY.get((output.format.name, encoding.codec), (0, 0))
         # FFmpeg's WMA decoder drops one frame more than its encoder adds.
         wma_frame = 512 if track.rate <= 16000 else 1024 if track.rate <= 22050 else 2048
@@ -110,7 +109,7 @@ class MediaEncoder:
             part = block[start : start + BLOCK_SAMPLES]
             frame = av.AudioFrame(self.sample_format, self.layout, len(part))
             samples = part if self.bits is None else to_integers(part, min(32, self.bits))
-            np.frombuffer(frame.planes[0], samples.dtype, samples.size)[:] = samples.ravel()
+            frame.to_ndarray()[:] = samples.ravel()
             frame.rate, frame.time_base, frame.pts = self.track.rate, Fraction(1, self.track.rate), self.position
             self.position += len(part)
             self.output.mux(self.stream.encode(frame))

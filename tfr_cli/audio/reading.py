@@ -1,7 +1,8 @@
 """Reading any recording, block by block. PyAV decodes what it can, and soundfile the rest."""
 
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ import soundfile
 
 from tfr_cli.audio import riff
 from tfr_cli.audio.files import STANDARD
-from tfr_cli.audio.samples import check_limits, make_finite
+from tfr_cli.audio.samples import PLAIN_BITS, check_limits, make_finite
 from tfr_cli.errors import AudioError
 
 BLOCK_SAMPLES = 1 << 16
@@ -26,11 +27,12 @@ DEMUXERS = (
 )
 
 
-def open_media(path: Path, **options: str) -> av.container.InputContainer:
+def open_media(source: Path | riff.Pipe, **options: str) -> av.container.InputContainer:
     """Tags that are not UTF-8 pass through as the bytes that they were."""
-    options |= {"protocol_whitelist": "file,pipe", "format_whitelist": DEMUXERS, "max_size": str(2 * BLOCK_SAMPLES)}
-    url = "pipe:0" if path == STANDARD else f"file:{path}"
-    return av.open(url, options=options, metadata_errors="surrogateescape")
+    options |= {"protocol_whitelist": "file", "format_whitelist": DEMUXERS}
+    options["max_probe_packets"] = "1"  # or FFmpeg spends 10 ms on each WAV file, looking for other codecs inside
+    url: Any = f"file:{source}" if isinstance(source, Path) else source
+    return av.open(url, "r", options=options, metadata_errors="surrogateescape")
 
 
 @dataclass(frozen=True)
@@ -125,29 +127,15 @@ class Recording:
             if again:
                 container.close()
 
-    def exact_length(self, track: Track) -> int | None:
-        """The length, where the container knows better than the decoder, which pads to whole packets."""
-        if self.is_pipe:
-            size = (track.seconds or 0) * track.rate * track.channels * (track.bits or 0) / 8
-            return (
-                round((track.seconds or 0) * track.rate) if self.kind == "wav" and 0 < size < riff.PLACEHOLDER else None
-            )
-        return None
-
     def decode(self, track: Track, stream: av.AudioStream) -> Iterator[np.ndarray]:
-        limit, done, damaged = self.exact_length(track), 0, 0
+        fed, damaged = 0, 0
         convert = av.AudioResampler("flt", frame_size=BLOCK_SAMPLES)  # the sample type only; the rate stays
         timed = self.kind in ("mov", "matroska", "avi", "mpegts", "mpeg", "flv")
 
         def arrays(frame: av.AudioFrame | None) -> Iterator[np.ndarray]:
-            nonlocal done
             for converted in convert.resample(frame):
-                block = np.frombuffer(converted.planes[0], np.float32, converted.samples * track.channels)
-                block = block.reshape(-1, track.channels)[: None if limit is None else limit - done]
-                done += len(block)
-                yield block
+                yield converted.to_ndarray().reshape(-1, track.channels)
 
-        fed = 0
         for frame in self.frames(stream):
             if frame is None:
                 damaged += 1
@@ -161,17 +149,17 @@ class Recording:
                     convert, missing = av.AudioResampler("flt", frame_size=BLOCK_SAMPLES), round(gap * track.rate)
                     for start in range(0, missing, BLOCK_SAMPLES):
                         yield np.zeros((min(BLOCK_SAMPLES, missing - start), track.channels), np.float32)
-                    fed, done = fed + missing, done + missing
+                    fed += missing
             fed, frame.pts = fed + frame.samples, None
             yield from arrays(frame)
         yield from arrays(None)
-        self.judge(track, done, damaged)
+        self.judge(track, fed, damaged)
 
     def judge(self, track: Track, samples: int, damaged: int) -> None:
         """Note a track that turned out shorter than stated, or damaged."""
         seconds = samples / track.rate
-        if self.kind == "wav":
-            short = samples < (self.exact_length(track) or 0) if self.is_pipe else riff.missing_bytes(self.path) > 0
+        if self.kind == "wav" and not self.is_pipe and riff.chunks(self.path):
+            short = riff.missing_bytes(self.path) > 0
         else:
             # A raw stream's length is only a guess from its bitrate, and a video's picture may outlast its sound.
             stated = self.kind not in ("aac", "ac3", "eac3", "amr") and track.seconds
@@ -192,40 +180,39 @@ def describe_plain(path: Path) -> Any:
         return None
 
 
+def describe_tracks(container: av.container.InputContainer | None, plain: Any) -> list[Track]:
+    streams = container.streams.audio if container else ()
+    if plain and not (streams and streams[0].codec_context and streams[0].codec_context.format):
+        return [
+            Track(plain.samplerate, plain.channels, plain.frames / plain.samplerate, PLAIN_BITS.get(plain.subtype, 16))
+        ]
+    if not streams:
+        raise AudioError("it has no audio track" if container else "not audio that tfr can read, or damaged")
+    return [describe(stream, plain) for stream in streams]
+
+
 @contextmanager
 def open_recording(path: Path) -> Iterator[Recording]:
     """Open a file, or a pipe. Raises `AudioError` with the cause, and without the file's name."""
-    container, plain, options = None, None, {}
-    try:
-        pipe = path == STANDARD or path.is_fifo()
-        if pipe or riff.missing_bytes(path) < 0:
-            options = {"ignore_length": "1"}
-        if not pipe and not path.stat().st_size:
-            raise AudioError("the file is empty")
-        container = open_media(path, **options)
-    except av.FFmpegError as error:
-        cause = error.strerror
-    except OSError as error:
-        raise AudioError(error.strerror) from error
-    try:
-        # libsndfile's MP3 decoder writes its doubts to stderr, so it is only asked where it may be needed.
+    with ExitStack() as stack:
+        container, pipe, plain = None, None, None
+        try:
+            if path == STANDARD or path.is_fifo():
+                pipe = riff.Pipe(sys.stdin.buffer if path == STANDARD else stack.enter_context(path.open("rb")))
+            elif not path.stat().st_size:
+                raise AudioError("the file is empty")
+            options = {"ignore_length": "1"} if (pipe.endless if pipe else riff.missing_bytes(path) < 0) else {}
+            with suppress(av.FFmpegError):
+                container = stack.enter_context(open_media(pipe or path, **options))
+        except OSError as error:
+            raise AudioError(error.strerror) from error
+        # libsndfile's MP3 decoder writes its doubts to stderr, so it is not asked about what PyAV found to be MP3.
         if not pipe and (container is None or container.format.name != "mp3"):
             plain = describe_plain(path)
-        streams = container.streams.audio if container else ()
-        if plain and not (streams and streams[0].codec_context and streams[0].codec_context.format):
-            tracks = [Track(plain.samplerate, plain.channels, plain.frames / plain.samplerate, 16)]
-        elif container is None:
-            raise AudioError(f"not audio that tfr can read, or damaged ({cause})")
-        else:
-            tracks = [describe(stream, plain) for stream in streams]
-        if not tracks:
-            raise AudioError("it has no audio track")
+        tracks = describe_tracks(container, plain)
         for track in tracks:
             check_limits(track.rate, track.channels)
         yield Recording(path, container, plain, tracks, options)
-    finally:
-        if container:
-            container.close()
 
 
 def read_audio(path: Path) -> tuple[np.ndarray, int]:

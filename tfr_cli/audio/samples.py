@@ -7,6 +7,8 @@ from tfr_cli.errors import AudioError
 MIN_RATE, MAX_RATE = 8000, 384000  # Hz
 MAX_CHANNELS = 32
 MAX_SAMPLE = 1e12  # the power of a spectrum must fit in float32
+# The depth of soundfile's subtypes, where it is not 16.
+PLAIN_BITS = {"PCM_S8": 8, "PCM_U8": 8, "PCM_24": 24, "PCM_32": 32, "ALAC_20": 20, "ALAC_24": 24, "ALAC_32": 32}
 
 
 def check_limits(rate: int, channels: int) -> None:

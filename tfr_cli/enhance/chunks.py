@@ -73,8 +73,8 @@ def clean_blocks(
     def submit(chunk: np.ndarray) -> list[Future[np.ndarray]]:
         futures: list[Future[np.ndarray]] = []
         for channel in chunk.T:
-            twins = (future for other, future in zip(chunk.T, futures, strict=False) if np.array_equal(other, channel))
-            futures.append(next(twins, None) or workers.pool.submit(Stream(runner).run, channel))
+            twins = [future for other, future in zip(chunk.T, futures, strict=False) if np.array_equal(other, channel)]
+            futures.append(twins[0] if twins else workers.pool.submit(Stream(runner).run, channel))
         return futures
 
     def collect() -> tuple[np.ndarray, np.ndarray]:

@@ -104,7 +104,8 @@ class Enhancer:
                 from tfr_cli.enhance.torch_backend import TorchRunner, find_device
                 from tfr_cli.models.build import load_network
             prepare = partial(TorchRunner, load_network(self.checkpoint).to(find_device(device)))
-        self._prepare, self._preparing = lru_cache(KEPT_RATES)(prepare), Lock()
+        self._prepare: Callable[[int, float], Runner] = lru_cache(KEPT_RATES)(prepare)
+        self._preparing = Lock()
 
     def _runner(self, rate: int, channels: int) -> Runner:
         check_limits(rate, channels)

@@ -10,7 +10,7 @@ FATAL_ONLY = 4
 
 
 class OnnxRunner:
-    block_frames = 32  # small enough for the activations to stay in the level-2 cache
+    block_frames = 24  # small enough for the activations to stay in the level-2 cache
 
     def __init__(self, graph: bytes, config: ModelConfig, rate: int, cutoff: float) -> None:
         self.config, self.rate = config, rate

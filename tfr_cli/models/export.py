@@ -30,6 +30,23 @@ class Flat(nn.Module):
         return cleaned, *(new[name] for name in names)
 
 
+def tidy(graph: onnx.GraphProto) -> None:
+    """Merge repeated constants and operations. The tracer writes thousands, and each costs time at every start."""
+    known: dict[object, list[str]] = {}
+    renamed: dict[str, str] = {}
+    kept, outputs = [], {output.name for output in graph.output}
+    for node in graph.node:
+        node.input[:] = [renamed.get(name, name) for name in node.input]
+        key = node.op_type, tuple(node.input), tuple(attribute.SerializeToString() for attribute in node.attribute)
+        if key in known and outputs.isdisjoint(node.output):
+            renamed |= zip(node.output, known[key], strict=True)
+        else:
+            known[key] = list(node.output)
+            kept.append(node)
+    del graph.node[:]
+    graph.node.extend(kept)
+
+
 def export_graph(checkpoint: Path) -> bytes:
     network = load_network(checkpoint)
     return trace(
@@ -51,7 +68,8 @@ def trace(network: Network, metadata: dict[str, str]) -> bytes:
         torch.onnx.export(
             Flat(network).eval(),
             (spectrum, *network.fresh_state(1, TRACE_RATE, TRACE_CUTOFF).values()),
-            buffer,
+            buffer,  # type: ignore[arg-type]
+            # The tracer takes a second, and does not ask that the sizes be provably consistent.
             dynamo=False,
             opset_version=OPSET,
             input_names=list(layout),
@@ -59,5 +77,6 @@ def trace(network: Network, metadata: dict[str, str]) -> bytes:
             dynamic_axes=free | dict(zip(outputs, free.values(), strict=True)),
         )
     graph = onnx.load_from_string(buffer.getvalue())
+    tidy(graph.graph)
     onnx.helper.set_model_props(graph, metadata)
     return graph.SerializeToString()

@@ -6,7 +6,7 @@ A *position*, which the network attends over, is `stride` cells.
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import pad, silu, softplus
+from torch.nn.functional import pad, silu
 
 from tfr_cli.models.config import DEFAULT_CUTOFF, LEVEL_HZ, RefinerConfig
 from tfr_cli.models.layers import TGRU, FCrossSelf, FSelf, zeroed
@@ -17,12 +17,20 @@ MAX_FEATURE = 16.0  # reached only when the band on which the level is measured 
 
 def to_rows(x: Tensor) -> Tensor:
     """[batch, channels, frames, positions] to [frames * batch, positions, channels]."""
-    return x.permute(2, 0, 3, 1).flatten(0, 1)
+    x = x.permute(0, 2, 3, 1)
+    # ONNX Runtime folds this permutation into its convolution, but only if no other is merged with it.
+    return x.view(x.shape[1:]) if len(x) == 1 else x.transpose(0, 1).flatten(0, 1)
 
 
 def to_image(x: Tensor, batch: int) -> Tensor:
     """The inverse of `to_rows`."""
-    return x.reshape(-1, batch, *x.shape[1:]).permute(1, 3, 0, 2)
+    return (x[None] if batch == 1 else x.reshape(-1, batch, *x.shape[1:]).transpose(0, 1)).permute(0, 3, 1, 2)
+
+
+def after(past: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
+    """Put remembered frames [frames, batch, positions, channels] before rows; also return those to remember next."""
+    joined = torch.cat([past.flatten(0, 1).to(rows.dtype), rows])
+    return joined, joined[rows.shape[0] :].view_as(past)
 
 
 def times_conjugate(x: Tensor, y: Tensor) -> Tensor:
@@ -93,15 +101,15 @@ class BandMerge(nn.Module):
     def forward(self, low: Tensor, high: Tensor, state: State, new: State) -> tuple[Tensor, Tensor]:
         """Return the decoder's input, and the low band as aligned with it."""
         batch = state["level"].shape[0]
-        around = to_image(high, batch)
+        around = high
         if self.config.lookahead:
-            around, new["high"] = with_past(around, state["high"])
+            around, new["high"] = after(state["high"], high)
         if self.config.lookahead and not self.config.deep_lookahead:
             # The convolution is centred on the previous frame, so both bands wait for it.
-            lows, new["low"] = with_past(to_image(low, batch), state["low"])
-            low, high = to_rows(lows[:, :, :-1]), to_rows(around[:, :, 1:-1])
+            lows, new["low"] = after(state["low"], low)
+            low, high = lows[:-batch], around[batch:-batch]
         if self.conv is not None:
-            high = high + to_rows(self.conv(around))
+            high = high + to_rows(self.conv(to_image(around, batch)))
         return self.project(torch.cat([low, self.norm(high)], dim=1)), low
 
 
@@ -129,15 +137,13 @@ class FilterHead(nn.Module):
         """Filter `around`, the narrow bins with their context. Also return each cell's gain, and the state."""
         batch, narrow = around.shape[0], around.shape[3]
         y = silu(self.restore(silu(self.mix(self.norm(x)))))
-        y = to_image(y.view(x.shape[0], -1, self.config.head_channels), batch)
         if past is not None:
-            y, last = with_past(y, past.flatten(3))
-            past = last.reshape(past.shape)
-        y = self.predict(y)
+            y, past = after(past, y)
+        y = self.predict(to_image(y.view(y.shape[0], -1, self.config.head_channels), batch))
         if not self.config.deep_filter:
             return y[..., :narrow], y[:, :1], past
         size, real, imag = y.contiguous().chunk(3, dim=1)
-        size = softplus(size)
+        size = (1 + size.clamp(max=30).exp()).log()  # softplus, whose own ONNX Runtime kernel is ten times slower
         real, imag = size * real.tanh(), size * imag.tanh()
         padded, frames = pad(around.to(y.dtype), (1, y.shape[3] - narrow + 1)), y.shape[2]
         shifts = [(t, f) for t in range(self.taps // 3) for f in range(3)]
@@ -177,10 +183,10 @@ class TFRefiner(Network):
             layout["phase"] = ("batch", 2, 1, "positions", config.stride)
         if config.lookahead:
             layout["spectrum"] = ("batch", 2, 2, "bins")
-            layout["high"] = ("batch", encoder.channels, 2, "high")
-            layout["head"] = ("batch", config.head_channels, 2, "positions", config.stride)
+            layout["high"] = (2, "batch", "high", encoder.channels)
+            layout["head"] = (2, "batch", "positions", config.stride * config.head_channels)
         if config.lookahead and not config.deep_lookahead:
-            layout["low"] = ("batch", encoder.channels, 1, "low")
+            layout["low"] = (1, "batch", "low", encoder.channels)
         return layout
 
     def forward(self, spectrum: Tensor, state: State) -> tuple[Tensor, State]:

@@ -17,7 +17,7 @@ from tqdm import tqdm
 
 from tfr_cli.audio.files import atomic, find_audio
 from tfr_cli.errors import UsageError, warn
-from tfr_cli.training.recipe import Source
+from tfr_cli.training.recipe import NoiseKind, Source
 
 CACHE_LAYOUT = 1  # part of the cache key, so a change to `measure` rebuilds the cache
 FRAME_SECONDS = 0.032
@@ -133,7 +133,7 @@ class Pool:
 @dataclass(frozen=True)
 class Corpus:
     speech: Pool
-    noise: dict[str, Pool]  # by kind
+    noise: dict[NoiseKind, Pool]  # by kind
 
 
 def usable(root: Path, source: Source) -> list[Clip]:

@@ -20,7 +20,7 @@ class PairReader:
         """Return [2, length]: the noisy signal, then its target. Short pairs are joined end to end."""
         pieces, missing = [], length
         while missing > 0:
-            pair = self.pairs[rng.integers(len(self.pairs))]
+            pair = self.pairs[int(rng.integers(len(self.pairs)))]
             info = soundfile.info(pair[0])
             frames = missing * info.samplerate // rate + 2
             start = rng.integers(max(1, info.frames - frames))

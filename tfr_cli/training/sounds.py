@@ -61,7 +61,7 @@ class Sounds:
             at += len(piece) + 1 + (int(rng.exponential(0.3) * self.rate) if pauses else 0)
         return out
 
-    def recording(self, kind: str) -> np.ndarray:
+    def recording(self, kind: NoiseKind) -> np.ndarray:
         """A stretch of one recording, looped if it is short."""
         (clip,) = self.corpus.noise[kind].draw(self.rng)
         spare = clip.entry.length - self.length * clip.entry.rate // self.rate
@@ -76,7 +76,7 @@ class Sounds:
             out[at : at + len(piece)] += piece * decibels(self.rng.normal(0, 4))
         return out
 
-    def events(self, kind: str, per_second: float) -> np.ndarray:
+    def events(self, kind: NoiseKind, per_second: float) -> np.ndarray:
         def draw() -> np.ndarray:
             (clip,) = self.corpus.noise[kind].draw(self.rng)
             start = int(self.rng.uniform(0, max(0, clip.seconds - 3)) * clip.entry.rate)

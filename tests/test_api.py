@@ -36,7 +36,7 @@ def test_channels_are_cleaned_apart_and_twins_once(enhancer, noisy, monkeypatch)
 
 @pytest.mark.parametrize("length", [1, 2, 2.4, 2.4 + 1 / 8000, 4.4, 7.77])
 def test_chunks_cover_the_input_whatever_the_jobs(length, noisy, monkeypatch):
-    monkeypatch.setattr(chunks, "CHUNK_SECONDS", 2)
+    monkeypatch.setattr(chunks, "CAUSAL_CHUNKS", (2, 1, 0.2, 0.2))
     audio = np.resize(noisy[::6], (round(length * 8000), 1))
     one, four = (tfr_cli.Enhancer(jobs=jobs) for jobs in (1, 4))
     heard, cleaned = map(np.concatenate, zip(*four.blocks(np.array_split(audio, 7), 8000, 1), strict=True))

@@ -1,24 +1,30 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from msgspec.structs import replace
 
+from tfr_cli import Enhancer
 from tfr_cli.enhance.onnx_backend import OnnxRunner
 from tfr_cli.enhance.stft import Stft
 from tfr_cli.enhance.stream import Stream
 from tfr_cli.enhance.torch_backend import TorchRunner
-from tfr_cli.models.build import build, load_network
-from tfr_cli.models.config import PRESETS
+from tfr_cli.models.build import build, load_network, save_network
+from tfr_cli.models.config import PRESETS, BasenetConfig, bark
 from tfr_cli.models.export import trace
 from tfr_cli.models.gru import run_gru
 from tfr_cli.models.macs import count
 from tfr_cli.models.store import shipped
 
 TINY = PRESETS["tf-refiner-t"]
-CONFIGS = {name: PRESETS[name] for name in PRESETS if "-s" not in name and "-b" not in name} | {
-    switch: replace(TINY, **{switch: False}) for switch in ("cross_attention", "merge_convolution", "deep_filter")
+SMALL_BASENET = BasenetConfig(causal=True, channels=8, growth=4, gru=8)
+CONFIGS = {
+    **{name: PRESETS[name] for name in PRESETS if name.startswith(("tf-refiner-t", "tf-refiner-fast"))},
+    **{switch: replace(TINY, **{switch: False}) for switch in ("cross_attention", "merge_convolution", "deep_filter")},
+    "basenet-causal": SMALL_BASENET,
+    "basenet-8-bands-alone": replace(SMALL_BASENET, causal=False, bands=8, depths=(1,) * 8, cross_attention=False),
 }
 CAUSAL = [name for name, config in CONFIGS.items() if config.delay is not None]
 
@@ -119,3 +125,27 @@ def test_counter_agrees_with_a_count_by_hand():
     attention = positions * 4 * c * c + 2 * positions * positions * c
     assert modules["encoder_frequency"]["macs_per_second"] == 50 * 4 * (2 * feed + attention)
     assert modules["encoder_time"]["macs_per_second"] == 50 * 4 * 2 * positions * 6 * c * c
+
+
+@pytest.mark.parametrize(
+    ("name", "parameters", "macs"), [("basenet", 0.83e6, 7.3e9), ("basenet-causal", 0.81e6, 7.1e9)]
+)
+def test_basenet_cost_matches_the_paper(tfr, name, parameters, macs):
+    said = tfr("macs", "--preset", name, "--rate", "16k", "--cutoff", "3k", "--json")
+    counted = json.loads(said.out)
+    assert (counted["parameters"], counted["macs_per_second"]) == pytest.approx((parameters, macs), rel=0.1)
+    assert "no cutoff" in said.err
+
+
+def test_basenet_depths_follow_critical_band_density():
+    assert BasenetConfig().band_depths == (4, 1, 1)
+    twelve = BasenetConfig(bands=12)
+    assert np.diff([bark(edge) for edge in twelve.edges]) == pytest.approx(bark(8000) / 12, rel=0.02)
+    assert list(twelve.band_depths) == sorted(twelve.band_depths, reverse=True)
+
+
+def test_a_model_that_sees_the_future_goes_in_chunks_and_does_not_stream(tfr, noisy):
+    save_network(build(replace(SMALL_BASENET, causal=False)), Path("b.safetensors"))
+    assert "cannot stream" in tfr("stream", "--rate", "16k", "--model", "b.safetensors", status=2).err
+    # Untrained, it is the identity: so the chunks must join exactly, and the band above 8 kHz must pass.
+    np.testing.assert_allclose(Enhancer("b.safetensors").enhance(noisy, 44100), noisy, atol=1e-4)

@@ -75,6 +75,17 @@ def test_a_real_run_learns_resumes_and_cleans(tfr, recipe, clean, noisy):
     assert "another model" in tfr("train", recipe(99, optimiser="adamp"), status=2).err
 
 
+@pytest.mark.parametrize("causal", ["true", "false"])
+def test_basenet_trains_with_its_phase_loss(tfr, recipe, causal):
+    model = (
+        f'model = {{ architecture = "basenet", causal = {causal}, channels = 4, growth = 2, gru = 4, expansion = 1 }}'
+    )
+    Path("b.toml").write_text(f"{PAIRED}\n{model}\nrates = [16000]\nbatch = 1\ncrop_seconds = 0.5\nloss.phase = 0.3")
+    tfr("train", "b.toml", "--minutes", 0)
+    assert 0 < log("runs/b")[0]["training"]["loss"]["phase"] < 1.5 * np.pi
+    assert read_tensors(Path("runs/b/model.safetensors"))[0]["phase_decoder.predict.weight"].any()
+
+
 @pytest.mark.parametrize("optimiser", ["muon", "adamp"])
 def test_resuming_restores_the_optimiser(optimiser):
     from tfr_cli.models.build import build

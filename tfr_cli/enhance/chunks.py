@@ -14,11 +14,10 @@ import numpy as np
 from tfr_cli.enhance.runner import Runner
 from tfr_cli.enhance.stream import Stream
 
-CHUNK_SECONDS = 30
-WARM_UP_SECONDS = 2.0  # heard before a chunk and thrown away, so that the network has met the noise
-FADE_SECONDS = 0.2
-TAIL_SECONDS = 0.2  # heard after a chunk and thrown away: the look-ahead
-WHOLE_CHUNK_SECONDS = 8  # for a model that takes a chunk at once, whose memory grows with it
+# In seconds: a chunk; the warm-up before it, in which the network meets the noise; the cross-fade; and the
+# look-ahead after that. The warm-up and the look-ahead are heard and thrown away.
+CAUSAL_CHUNKS = (30, 2.0, 0.2, 0.2)
+WHOLE_CHUNKS = (3, 0.5, 0.2, 0.3)  # for a model that takes a chunk in one call, whose memory grows with it
 
 
 def usable_cores() -> int:
@@ -60,11 +59,10 @@ def clean_blocks(
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Yield the input and its cleaned form, both [samples, channels], in pieces that are aligned."""
     config = runner.config
-    seconds = CHUNK_SECONDS if config.delay is not None else WHOLE_CHUNK_SECONDS
     # Whole hops, so that neighbouring chunks see the same frames.
     stride, warm_up, fade, tail = (
         round(length * 1000 / config.hop_ms) * config.hop(runner.rate)
-        for length in (seconds, WARM_UP_SECONDS, FADE_SECONDS, TAIL_SECONDS)
+        for length in (WHOLE_CHUNKS if config.delay is None else CAUSAL_CHUNKS)
     )
     pending: deque[tuple[np.ndarray, bool, list[Future[np.ndarray]]]] = deque()
     ramp = np.linspace(0, 1, fade, dtype=np.float32)[:, None]

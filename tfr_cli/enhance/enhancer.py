@@ -104,13 +104,13 @@ class Enhancer:
                 from tfr_cli.enhance.torch_backend import TorchRunner, find_device
                 from tfr_cli.models.build import load_network
             prepare = partial(TorchRunner, load_network(self.checkpoint).to(find_device(device)))
-        self._prepare: Callable[[int, float], Runner] = lru_cache(KEPT_RATES)(prepare)
+        self._prepare = lru_cache(KEPT_RATES)(lambda rate: prepare(rate, self.cutoff))
         self._preparing = Lock()
 
     def _runner(self, rate: int, channels: int) -> Runner:
         check_limits(rate, channels)
         with self._preparing:
-            return self._prepare(int(rate), self.cutoff)
+            return self._prepare(int(rate))
 
     def _limit(self, noisy: np.ndarray, cleaned: np.ndarray) -> np.ndarray:
         return cleaned + self._kept * (noisy - cleaned) if self._kept else cleaned

@@ -8,12 +8,13 @@ import msgspec
 import torch
 
 from tfr_cli.errors import ModelError, UsageError, warn
+from tfr_cli.models.basenet import BASENet
 from tfr_cli.models.checkpoint import read_config, read_tensors, write_tensors
-from tfr_cli.models.config import ModelConfig, RefinerConfig
+from tfr_cli.models.config import BasenetConfig, ModelConfig, RefinerConfig
 from tfr_cli.models.network import Network
 from tfr_cli.models.refiner import TFRefiner
 
-NETWORKS: dict[type[ModelConfig], Callable[[Any], Network]] = {RefinerConfig: TFRefiner}
+NETWORKS: dict[type[ModelConfig], Callable[[Any], Network]] = {RefinerConfig: TFRefiner, BasenetConfig: BASENet}
 
 
 def build(config: ModelConfig) -> Network:

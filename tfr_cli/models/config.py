@@ -1,5 +1,8 @@
 """What a model is, as plain numbers. Imports no torch, so the CPU path can read it."""
 
+import math
+from bisect import bisect_left
+from itertools import pairwise
 from typing import Annotated, ClassVar
 
 from msgspec import Meta, Struct
@@ -116,6 +119,53 @@ class RefinerConfig(ModelConfig, frozen=True, tag="tf-refiner"):
         return {"bins": bins, "narrow": filtered, "positions": positions, "low": low, "high": positions - low}
 
 
+def bark(hertz: float) -> float:
+    return 13 * math.atan(0.00076 * hertz) + 3.5 * math.atan((hertz / 7500) ** 2)
+
+
+class BasenetConfig(ModelConfig, frozen=True, tag="basenet"):
+    window_ms = 25
+    hop_ms = 6.25
+    top_hz = 8000
+    has_cutoff = False
+
+    causal: bool = False
+    channels: Annotated[int, Meta(ge=4, le=1024)] = 44
+    growth: Size = 24
+    expansion: Depth = 4
+    gru: Size = 56
+    decoder_depth: Depth = 2
+    max_depth: Depth = 4
+    # The paper's ablations.
+    bands: Annotated[int, Meta(ge=1, le=12)] = 3  # three end at 1, 4 and 8 kHz; any other number is even in Bark
+    depths: tuple[Depth, ...] | None = None  # for each band; by default, from its critical-band density
+    cross_attention: bool = True
+
+    def __post_init__(self) -> None:
+        if self.depths is not None and len(self.depths) != self.bands:
+            raise ValueError("`depths` needs one entry for each band")
+
+    @property
+    def delay(self) -> int | None:
+        return 0 if self.causal else None
+
+    @property
+    def edges(self) -> list[int]:
+        """The bands' limits, in Hz."""
+        if self.bands == 3:
+            return [0, 1000, 4000, self.top_hz]
+        steps = (bark(self.top_hz) * band / self.bands for band in range(self.bands))
+        return [*(bisect_left(range(self.top_hz), step, key=bark) for step in steps), self.top_hz]
+
+    @property
+    def band_depths(self) -> tuple[int, ...]:
+        density = [(bark(high) - bark(low)) / (high - low) for low, high in pairwise(self.edges)]
+        return self.depths or tuple(max(1, round(self.max_depth * x / max(density))) for x in density)
+
+    def sizes(self, rate: int, cutoff: float) -> dict[str, int]:
+        return {"bins": min(2 * self.hop(rate) + 1, self.bins(self.top_hz))}
+
+
 PAPER = {
     "tf-refiner-t": RefinerConfig(Stack(4, 24, 48, 4), Stack(2, 12, 24, 2), head_channels=12),
     "tf-refiner-s": RefinerConfig(Stack(3, 32, 128, 4), Stack(2, 16, 64, 4), head_channels=16),
@@ -132,10 +182,12 @@ REFINERS = PAPER | {
         deep_lookahead=True,
     ),
 }
-AnyConfig = RefinerConfig
+AnyConfig = RefinerConfig | BasenetConfig
 PRESETS: dict[str, AnyConfig] = {
     **REFINERS,
     **{f"{name}-causal": replace(config, lookahead=False) for name, config in REFINERS.items()},
+    "basenet": BasenetConfig(depths=(4, 3, 2)),
+    "basenet-causal": BasenetConfig(causal=True, depths=(4, 3, 2)),
 }
 
 

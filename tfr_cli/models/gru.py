@@ -66,8 +66,8 @@ class Scan(torch.autograd.Function):
 
 
 def run_gru(gru: nn.GRU, x: Tensor, hidden: Tensor) -> tuple[Tensor, Tensor]:
-    """Run over [frames, n, channels] from hidden [1, n, size]; return the outputs and the last hidden state."""
-    if x.device.type != "cpu" or not torch.is_grad_enabled():
+    """Run over [frames, n, channels] from hidden [directions, n, size]; return the outputs and the last state."""
+    if gru.bidirectional or x.device.type != "cpu" or not torch.is_grad_enabled():
         return gru(x, hidden)
     input_weight, weight, input_bias, bias = gru.parameters()
     projected = nn.functional.linear(x, input_weight, input_bias)

@@ -11,6 +11,7 @@ Layout = dict[str, tuple[int | str, ...]]
 COMPRESSION = 0.3
 SILENCE = 1e-24  # power added before roots and divisions; 240 dB below a loud bin
 LEVEL_SECONDS = 2.0
+MAX_FEATURE = 16.0  # reached only when the band on which the level is measured is empty
 
 
 class Network(nn.Module):
@@ -41,6 +42,12 @@ def power(spectrum: Tensor) -> Tensor:
     return real * real + imag * imag + SILENCE
 
 
+def polar(spectrum: Tensor, floor: float = 0) -> tuple[Tensor, Tensor]:
+    """The compressed magnitude [batch, 1, frames, bins], and the phase as a unit vector."""
+    energy = power(spectrum) + floor if floor else power(spectrum)
+    return (energy.log() * (COMPRESSION / 2)).exp(), spectrum / energy.sqrt()
+
+
 def running_mean(x: Tensor, total: Tensor, weight: Tensor, hop_ms: float) -> tuple[Tensor, Tensor, Tensor]:
     """A causal exponential mean over the frames of [batch, 1, frames, n], unbiased from the first frame.
 
@@ -53,6 +60,24 @@ def running_mean(x: Tensor, total: Tensor, weight: Tensor, hop_ms: float) -> tup
         totals = decay @ torch.cat([total, x], dim=2)
         weights = decay[:, :1] * weight + decay[:, 1:].sum(dim=1, keepdim=True)
     return totals / weights, totals[:, :, -1:], weights[:, :, -1:]
+
+
+def to_rows(x: Tensor) -> Tensor:
+    """[batch, channels, frames, positions] to [frames * batch, positions, channels]."""
+    x = x.permute(0, 2, 3, 1)
+    # ONNX Runtime folds this permutation into its convolution, but only if no other is merged with it.
+    return x.view(x.shape[1:]) if len(x) == 1 else x.transpose(0, 1).flatten(0, 1)
+
+
+def to_image(x: Tensor, batch: int) -> Tensor:
+    """The inverse of `to_rows`."""
+    return (x[None] if batch == 1 else x.reshape(-1, batch, *x.shape[1:]).transpose(0, 1)).permute(0, 3, 1, 2)
+
+
+def after(past: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
+    """Put remembered frames [frames, batch, positions, channels] before rows; also return those to remember next."""
+    joined = torch.cat([past.flatten(0, 1).to(rows.dtype), rows])
+    return joined, joined[rows.shape[0] :].view_as(past)
 
 
 def with_past(x: Tensor, past: Tensor) -> tuple[Tensor, Tensor]:

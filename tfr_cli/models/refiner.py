@@ -10,27 +10,20 @@ from torch.nn.functional import pad, silu
 
 from tfr_cli.models.config import DEFAULT_CUTOFF, LEVEL_HZ, RefinerConfig
 from tfr_cli.models.layers import TGRU, FCrossSelf, FSelf, zeroed
-from tfr_cli.models.network import COMPRESSION, Layout, Network, State, power, running_mean, with_past
-
-MAX_FEATURE = 16.0  # reached only when the band on which the level is measured is empty
-
-
-def to_rows(x: Tensor) -> Tensor:
-    """[batch, channels, frames, positions] to [frames * batch, positions, channels]."""
-    x = x.permute(0, 2, 3, 1)
-    # ONNX Runtime folds this permutation into its convolution, but only if no other is merged with it.
-    return x.view(x.shape[1:]) if len(x) == 1 else x.transpose(0, 1).flatten(0, 1)
-
-
-def to_image(x: Tensor, batch: int) -> Tensor:
-    """The inverse of `to_rows`."""
-    return (x[None] if batch == 1 else x.reshape(-1, batch, *x.shape[1:]).transpose(0, 1)).permute(0, 3, 1, 2)
-
-
-def after(past: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
-    """Put remembered frames [frames, batch, positions, channels] before rows; also return those to remember next."""
-    joined = torch.cat([past.flatten(0, 1).to(rows.dtype), rows])
-    return joined, joined[rows.shape[0] :].view_as(past)
+from tfr_cli.models.network import (
+    COMPRESSION,
+    MAX_FEATURE,
+    Layout,
+    Network,
+    State,
+    after,
+    polar,
+    power,
+    running_mean,
+    to_image,
+    to_rows,
+    with_past,
+)
 
 
 def times_conjugate(x: Tensor, y: Tensor) -> Tensor:
@@ -64,8 +57,7 @@ class InputEncoder(nn.Module):
         """Return the embedding as rows, and the level [batch, 1, frames, 1] that was divided out."""
         config, positions = self.config, state["level"].shape[3]
         cells = self.to_cells(spectrum, narrow, positions * config.stride)
-        energy = power(cells)
-        magnitude, phase = (energy.log() * (COMPRESSION / 2)).exp(), cells / energy.sqrt()
+        magnitude, phase = polar(cells)
         usual, total, new["level_weight"] = running_mean(
             magnitude, state["level"].flatten(3), state["level_weight"], config.hop_ms
         )

@@ -1,4 +1,4 @@
-"""The paper's five-term loss, with optional SNR and STOI terms, and the batched STFT that it needs."""
+"""TF-Refiner's five-term loss, with optional phase, SNR and STOI terms, and the batched STFT that it needs."""
 
 import torch
 from torch import Tensor
@@ -6,7 +6,7 @@ from torch.nn.functional import pad
 
 from tfr_cli.enhance.stft import windows
 from tfr_cli.models.config import WIDE_ABOVE_HZ, ModelConfig
-from tfr_cli.models.network import COMPRESSION, power
+from tfr_cli.models.network import polar
 from tfr_cli.training.perceptual import envelope_mismatch, pesq_disturbance, power_frames
 from tfr_cli.training.recipe import LossWeights
 
@@ -32,9 +32,16 @@ def synthesise(spectrum: Tensor, config: ModelConfig, rate: int) -> Tensor:
 
 def compress(spectrum: Tensor) -> tuple[Tensor, Tensor]:
     """The compressed magnitude, and the compressed complex spectrum."""
-    energy = power(spectrum) + FLOOR
-    magnitude = (energy.log() * (COMPRESSION / 2)).exp()
-    return magnitude, spectrum * (magnitude * energy.rsqrt())
+    magnitude, phase = polar(spectrum, FLOOR)
+    return magnitude, magnitude * phase
+
+
+def phase_error(wanted: Tensor, got: Tensor) -> Tensor:
+    """BASENet's anti-wrapped error of the phase, and of its differences along frequency and time."""
+    # The offset keeps the gradient of the angle finite at zero.
+    error = torch.atan2(wanted[:, 1], wanted[:, 0] + 1e-5) - torch.atan2(got[:, 1], got[:, 0] + 1e-5)
+    turns = [x / (2 * torch.pi) for x in (error, error.diff(dim=2), error.diff(dim=1))]
+    return 2 * torch.pi * torch.stack([(x - x.round()).abs().mean() for x in turns]).sum()
 
 
 class Loss:
@@ -61,6 +68,8 @@ class Loss:
         terms["pesq"] = (pesq_disturbance(*frames) * speech).mean()
         terms["snr"] = 10 * (error.square().mean(1) / (level + 10 * AUDIBLE) + SNR_CEILING).log10().mean()
         terms["stoi"] = (envelope_mismatch(*frames) * speech).mean()
+        if self.weights.phase:
+            terms["phase"] = phase_error(wanted, got)
         return terms
 
     def total(self, terms: dict[str, Tensor]) -> Tensor:

@@ -97,6 +97,7 @@ class LossWeights(Settings, frozen=True):
     pesq: Weight = 0.03
     snr: Weight = 0.002
     stoi: Weight = 0.1
+    phase: Weight = 0.0
     high_band: Weight = 0.25  # what a bin above 8 kHz counts for in the spectral terms
 
 

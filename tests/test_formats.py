@@ -6,10 +6,12 @@ import struct
 import subprocess
 from pathlib import Path
 
+import mutagen
 import numpy as np
 import pytest
 import soundfile
 from conftest import NOISY, snr, write
+from mutagen.id3 import USLT
 from scipy.signal import correlate
 
 from tfr_cli.audio.reading import read_audio
@@ -129,6 +131,37 @@ def test_cover_art_survives(tfr, name, converted):
     tfr("enhance", name, "-o", converted)
     for path in (output, converted, cleaned(tfr, Path(converted))):
         assert ffmpeg(["-i", path], "-map 0:v -c copy -f image2pipe -") == Path("cover.png").read_bytes()
+
+
+@with_ffmpeg
+@pytest.mark.parametrize(
+    ("name", "key", "value"),
+    [
+        ("a.mp3", "USLT::eng", USLT(text="words", lang="eng")),
+        ("a.m4a", "----:com.apple.iTunes:MOOD", [b"calm"]),
+        ("a.flac", "artist", ["Ann", "Bo"]),
+        ("a.ogg", "artist", ["Ann", "Bo"]),
+    ],
+)
+def test_tags_that_ffmpeg_has_no_name_for_survive(tfr, name, key, value):
+    tagged = mutagen.File(make(name))
+    tagged[key] = value
+    tagged.save()
+    assert mutagen.File(cleaned(tfr, Path(name)))[key] == mutagen.File(name)[key]
+
+
+def test_narrow_opus_keeps_its_rate(tfr, noisy):
+    source = write("a.opus", noisy[::3], 16000, "OPUS", format="OGG")
+    (before, _), (after, rate) = soundfile.read(source), soundfile.read(cleaned(tfr, source))
+    assert (rate, len(after), lag(before, after)) == (16000, len(before), 0)
+
+
+@with_ffmpeg
+def test_m4a_keeps_its_exact_length(tfr, noisy):
+    tfr("enhance", NOISY, "-o", "a.m4a")
+    assert len(read_audio(cleaned(tfr, Path("a.m4a")))[0]) == pytest.approx(
+        len(noisy), abs=48
+    )  # it counts milliseconds
 
 
 @with_ffmpeg

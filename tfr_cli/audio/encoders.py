@@ -16,7 +16,12 @@ from tfr_cli.audio.samples import PLAIN_BITS, to_integers
 from tfr_cli.errors import OutputError
 
 # For containers that cannot record it: the samples by which a round trip is late, and those that the encoder keeps.
-UNRECORDED_DELAY = {("adts", "aac"): (1024, 0), ("mp2", "mp2"): (481, 481), ("ac3", "ac3"): (256, 256)}
+UNRECORDED_DELAY = {
+    ("adts", "aac"): (1024, 0),
+    ("mp2", "mp2"): (481, 481),
+    ("ac3", "ac3"): (256, 256),
+    ("wav", "libmp3lame"): (1105, 0),
+}
 # Vorbis takes a quality, not a bitrate: bit/s for one channel at 44.1 kHz, at qualities 0 to 1.
 VORBIS_RATES = (48000, 60000, 70000, 80000, 86000, 96000, 110000, 120000, 140000, 160000, 240000)
 FFMPEG_TO_VORBIS = {
@@ -107,9 +112,8 @@ class MediaEncoder:
         block, self.late = block[self.late :], max(0, self.late - len(block))
         for start in range(0, len(block), BLOCK_SAMPLES):
             part = block[start : start + BLOCK_SAMPLES]
-            frame = av.AudioFrame(self.sample_format, self.layout, len(part))
             samples = part if self.bits is None else to_integers(part, min(32, self.bits))
-            frame.to_ndarray()[:] = samples.ravel()
+            frame = av.AudioFrame.from_ndarray(samples.reshape(1, -1), self.sample_format, self.layout)  # type: ignore[arg-type]
             frame.rate, frame.time_base, frame.pts = self.track.rate, Fraction(1, self.track.rate), self.position
             self.position += len(part)
             self.output.mux(self.stream.encode(frame))

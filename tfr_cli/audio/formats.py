@@ -121,6 +121,7 @@ def choose(recording: Recording, track: Track, container: Container | None, in_k
     codec, plain = codec_of(track), recording.plain
     # Of the two, only soundfile keeps a plain WAV header plain, and writes the rarer formats.
     writable = in_kind and plain and plain.format != "OGG" and not plain.subtype.startswith("MPEG")
+    writable = writable and (plain.format != "FLAC" or plain.subtype == "PCM_S8")  # its empty FLAC has no header
     if writable and (container is None or not can_encode(codec) or is_bare(recording)):
         return Encoding(plain=(plain.format, plain.subtype, plain.endian))
     if container is None:

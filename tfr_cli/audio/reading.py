@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from tfr_cli.errors import AudioError
 BLOCK_SAMPLES = 1 << 16
 GAP_SECONDS = 0.04  # a longer jump in the timestamps is a gap, not rounding
 MAX_GAP_SECONDS = 3600
+MAX_PADDING = 2048  # samples
 # PyAV copes better with damage and wrong headers; in the other codecs that both know, it misreads libsndfile's files.
 COMMON_SUBTYPES = ("PCM", "FLOAT", "DOUBLE", "ULAW", "ALAW", "VORBIS", "OPUS", "MPEG")
 # No playlists: a file must not be able to make tfr open other files or the network.
@@ -63,8 +65,22 @@ def describe(stream: av.AudioStream, plain: Any) -> Track:
         seconds = float(stream.duration * stream.time_base)
     elif duration := stream.container.duration:  # type: ignore[attr-defined]
         seconds = duration / av.time_base
+    if plain and plain.subtype == "OPUS" and plain.samplerate < context.rate and context.channels <= 2:
+        return Track(plain.samplerate, context.channels, seconds, None, stream=stream)  # PyAV would give 48 kHz
     rare = bool(plain) and not plain.subtype.startswith(COMMON_SUBTYPES)
     return Track(context.rate, context.channels, seconds, bits, context.name.startswith("pcm_f"), stream, rare)
+
+
+def without_padding(blocks: Iterator[np.ndarray], length: int) -> Iterator[np.ndarray]:
+    """Stop at the stated length, if no more follows than a decoder adds to fill its last packet."""
+    excess: list[np.ndarray] = []
+    for block in blocks:
+        wanted, rest = np.split(block, [length])
+        length, excess = length - len(wanted), [*excess, rest] if len(rest) else excess
+        yield wanted
+        if sum(map(len, excess)) >= MAX_PADDING:
+            yield from chain(excess, blocks)
+            return
 
 
 @dataclass
@@ -96,7 +112,10 @@ class Recording:
     def blocks(self, track: Track) -> Iterator[np.ndarray]:
         """Yield a track as finite float32 [samples, channels]."""
         bad = 0
-        for raw in self.decode(track, track.stream) if track.stream and not track.plain else self.read_plain():
+        source = self.decode(track, track.stream) if track.stream and not track.plain else self.read_plain()
+        if self.kind == "mov" and track.seconds and not track.bits:
+            source = without_padding(source, round(track.seconds * track.rate))
+        for raw in source:
             block, count = make_finite(raw)
             bad += count
             yield block
@@ -153,16 +172,18 @@ class Recording:
             fed, frame.pts = fed + frame.samples, None
             yield from arrays(frame)
         yield from arrays(None)
-        self.judge(track, fed, damaged)
+        self.judge(track, stream, fed, damaged)
 
-    def judge(self, track: Track, samples: int, damaged: int) -> None:
+    def judge(self, track: Track, stream: av.AudioStream, samples: int, damaged: int) -> None:
         """Note a track that turned out shorter than stated, or damaged."""
         seconds = samples / track.rate
         if self.kind == "wav" and not self.is_pipe and riff.chunks(self.path):
             short = riff.missing_bytes(self.path) > 0
         else:
             # A raw stream's length is only a guess from its bitrate, and a video's picture may outlast its sound.
-            stated = self.kind not in ("aac", "ac3", "eac3", "amr") and track.seconds
+            # An MP3 states its length in the same header that gives it a start time.
+            guessed = self.kind in ("aac", "ac3", "eac3", "amr") or (self.kind == "mp3" and not stream.start_time)
+            stated = not guessed and track.seconds
             short = bool(stated and seconds < stated - (1 if self.kind == "matroska" else 0.2))
         if not samples and (damaged or short):
             raise AudioError("none of its audio can be decoded")

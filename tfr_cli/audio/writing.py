@@ -18,6 +18,7 @@ from tfr_cli.audio.reading import Recording, Track, open_media
 from tfr_cli.errors import OutputError
 
 WITH_COVERS = ("mp3", "flac", "mp4", "aiff", "matroska")
+WITH_OWN_TAGS = ("mp3", "flac", "ogg", "mov", "asf", "aiff")
 FRONT_COVER = 3
 
 
@@ -191,8 +192,15 @@ class Output:
     def finish(self) -> None:
         if self.apart:
             self.join()
-        elif self.in_kind and self.recording.kind == "wav" and self.path != STANDARD and not self.recording.is_pipe:
-            riff.carry_chunks(self.recording.path, self.path)
+        recording = self.recording
+        if not self.in_kind or self.path == STANDARD or recording.is_pipe:
+            return
+        if recording.kind == "wav":
+            riff.carry_chunks(recording.path, self.path)
+        elif recording.kind in WITH_OWN_TAGS and self.container and not self.container.video:
+            from tfr_cli.audio.tags import copy_tags
+
+            copy_tags(recording.path, self.path)
 
 
 def close_quietly(file: Encoder | av.container.OutputContainer) -> None:

@@ -14,6 +14,7 @@ SPEECH_LEVEL = decibels(-23)  # the model ignores level; the loss does not
 WIDEBAND_RATE = 24000
 WIDEBAND_SHARE = 0.6  # of full-band examples, drawn only from speech recorded above that rate
 MAX_LAYERS = 3
+RUMBLE_HZ = 50
 
 
 def active_rms(samples: np.ndarray, rate: int) -> float:
@@ -47,10 +48,13 @@ class Mixer:
             acoustics.extend(rng, spectrum, hertz, bandwidth)
         if rng.random() < mix.colour:
             spectrum *= acoustics.colouring(rng, hertz, 3, rng.uniform(-1.5, 1.5))
+        heard, wanted = spectrum, spectrum.copy()
         if rng.random() < mix.room:
-            whole, early = self.room(rng, sounds.rate, sounds.length)
-            return spectrum * whole, spectrum * early
-        return spectrum, spectrum
+            heard, wanted = (spectrum * response for response in self.room(rng, sounds.rate, sounds.length))
+        # Some "clean" recordings rumble. Left in the target, that would teach the model to keep rumble.
+        rumble = wanted[: np.searchsorted(hertz, RUMBLE_HZ)]
+        rumble *= min(1, decibels(mix.max_rumble_db) * float(np.linalg.norm(wanted) / (np.linalg.norm(rumble) + 1e-9)))
+        return heard, wanted
 
     def noise(self, sounds: Sounds) -> np.ndarray:
         """The spectrum of a few layers of noise."""

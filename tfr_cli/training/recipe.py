@@ -73,6 +73,7 @@ class Mix(Settings, frozen=True):
         (15, 40),
     )  # one range is drawn, then a value in it
     whole_db: bool = False
+    max_rumble_db: float = -21  # of a target, below 50 Hz; any more counts as noise
     noises: dict[NoiseKind, Weight] = msgspec.field(default_factory=NOISE_SHARES.copy)
     layer: Chance = 0.45  # of one more layer of noise, up to three
     interrupt: Chance = 0.12  # that a layer starts or stops midway

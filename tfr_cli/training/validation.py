@@ -27,6 +27,7 @@ EVERYDAY = Mix(
     snr_db=((5, 25),),
     noises={"ambient": 1},
     pauses=1,
+    max_rumble_db=0,
     interrupt=0,
     speed=0,
     colour=0,

@@ -23,6 +23,8 @@ MAX_GAP_SECONDS = 3600
 MAX_PADDING = 2048  # samples
 # PyAV copes better with damage and wrong headers; in the other codecs that both know, it misreads libsndfile's files.
 COMMON_SUBTYPES = ("PCM", "FLOAT", "DOUBLE", "ULAW", "ALAW", "VORBIS", "OPUS", "MPEG")
+# For a WAV header that cannot be trusted. Allowed to seek, FFmpeg would comb the audio for further chunks.
+TO_THE_END = {"ignore_length": "1", "seekable": "0"}
 # No playlists: a file must not be able to make tfr open other files or the network.
 DEMUXERS = (
     "wav,w64,aiff,au,caf,flac,ogg,mp3,aac,ac3,eac3,asf,mov,matroska,avi,mpegts,mpeg,flv,voc,nistsphere,ircam,wv,ape,amr"
@@ -222,7 +224,7 @@ def open_recording(path: Path) -> Iterator[Recording]:
                 pipe = riff.Pipe(sys.stdin.buffer if path == STANDARD else stack.enter_context(path.open("rb")))
             elif not path.stat().st_size:
                 raise AudioError("the file is empty")
-            options = {"ignore_length": "1"} if (pipe.endless if pipe else riff.missing_bytes(path) < 0) else {}
+            options = TO_THE_END if (pipe.endless if pipe else riff.missing_bytes(path) < 0) else {}
             with suppress(av.FFmpegError):
                 container = stack.enter_context(open_media(pipe or path, **options))
         except OSError as error:

@@ -59,7 +59,7 @@ def announce(result: "Result", as_json: bool, listed: bool) -> None:
 
 def command(
     inputs: Annotated[
-        list[Path], Argument(metavar="INPUT...", readable=False, help="Files and folders, or - for WAV on stdin.")
+        list[Path], Argument(metavar="INPUT", readable=False, help="Files and folders, or - for WAV on stdin.")
     ],
     output: Annotated[
         str | None,

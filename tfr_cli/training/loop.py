@@ -122,6 +122,8 @@ def train(
         examples, cases = load_data(recipe, data)
         supply, losses = batches(recipe, examples, progress.step, rank), []
         reporter = Reporter(run, recipe, progress) if rank == 0 else None
+        if reporter:
+            run.save(updater, recipe, progress)  # an unwritable folder is found now, not 100 steps later
         stop = progress.share(recipe) >= 1
         with stop_requests() as asked:
             while not stop:
@@ -144,7 +146,7 @@ def train(
                     scores = validate(updater.averaged, cases[rank::processes])
                     if reporter:
                         reporter.record("validation", scores)
-        if reporter:
-            reporter.close()
-            run.export()
+            if reporter:
+                reporter.close()
+                run.export()
         return not asked.is_set()

@@ -25,7 +25,8 @@ def download(address: str) -> Path:
     if not match:
         raise ModelError(f"{address}: a Hub address is hf://owner/repo or hf://owner/repo@revision")
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    from huggingface_hub import errors, hf_hub_download
+    with needs("hub", "an hf:// model"):
+        from huggingface_hub import errors, hf_hub_download
 
     try:
         checkpoint = Path(hf_hub_download(match[1], RUN_WEIGHTS, revision=match[2]))

@@ -78,6 +78,12 @@ def test_a_name_that_is_not_text(tfr):
     assert Path(os.fsdecode(b"caf\xe9_enhanced.wav")).exists()
 
 
+def test_a_private_recording_stays_private(tfr, blip):
+    blip("a.wav")[0].chmod(0o400)
+    tfr("enhance", "a.wav")
+    assert Path("a_enhanced.wav").stat().st_mode & 0o777 == 0o600
+
+
 def test_existing_outputs(tfr, blip):
     blip("a.wav", "b.wav")
     Path("a_enhanced.wav").write_text("mine")

@@ -217,7 +217,7 @@ def test_a_gap_in_a_videos_audio_keeps_what_follows_in_sync(tfr):
 
 
 @with_ffmpeg
-@pytest.mark.parametrize("name", ["a.wav", "a.flac", "a.mp3", "a.aiff", "a.mka"])
+@pytest.mark.parametrize("name", ["a.wav", "a.flac", "a.mp3", "a.aiff", "a.mka", "a.ogg", "a.opus", "a.au", "a.w64"])
 def test_a_truncated_file_is_cleaned_as_far_as_it_goes(tfr, noisy, name):
     data = make(name).read_bytes()
     Path(name).write_bytes(data[: len(data) * 6 // 10])

@@ -11,8 +11,9 @@ import soundfile
 
 from tfr_cli.audio.files import STANDARD
 from tfr_cli.audio.formats import Encoding
-from tfr_cli.audio.reading import BLOCK_SAMPLES, Track
+from tfr_cli.audio.reading import BLOCK_SAMPLES
 from tfr_cli.audio.samples import PLAIN_BITS, to_integers
+from tfr_cli.audio.tracks import Track
 from tfr_cli.errors import OutputError
 
 # For containers that cannot record it: the samples by which a round trip is late, and those that the encoder keeps.
@@ -113,7 +114,7 @@ class MediaEncoder:
         for start in range(0, len(block), BLOCK_SAMPLES):
             part = block[start : start + BLOCK_SAMPLES]
             samples = part if self.bits is None else to_integers(part, min(32, self.bits))
-            frame = av.AudioFrame.from_ndarray(samples.reshape(1, -1), self.sample_format, self.layout)  # type: ignore[arg-type]
+            frame = av.AudioFrame.from_ndarray(samples.reshape(1, -1), self.sample_format, self.layout)
             frame.rate, frame.time_base, frame.pts = self.track.rate, Fraction(1, self.track.rate), self.position
             self.position += len(part)
             self.output.mux(self.stream.encode(frame))

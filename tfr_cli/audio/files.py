@@ -49,6 +49,7 @@ def scratch(path: Path) -> Iterator[Path]:
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a hidden path to write to. It takes the name `path` only if the block ends well."""
+    path = Path(os.path.realpath(path))  # through a link, not over it
     with scratch(path) as partial:
         yield partial
         partial.replace(path)

@@ -6,7 +6,8 @@ from functools import cache
 import av
 
 from tfr_cli.audio import riff
-from tfr_cli.audio.reading import Recording, Track
+from tfr_cli.audio.reading import Recording
+from tfr_cli.audio.tracks import Plain, Track
 from tfr_cli.errors import OutputError, UsageError
 
 
@@ -94,15 +95,20 @@ def tags_of(recording: Recording) -> dict[str, str]:
     return {key: value for key, value in tags.items() if key.lower() not in stale}
 
 
-def is_bare(recording: Recording) -> bool:
-    """Whether the file holds nothing that soundfile would lose."""
+def suits_soundfile(recording: Recording, plain: Plain, pyav_can: bool) -> bool:
+    """Only soundfile writes the rarer formats and keeps a plain WAV header plain, but it carries nothing else."""
     stream = recording.main_track.stream
-    if recording.container is None or stream is None:
+    if plain.format == "OGG" or plain.subtype.startswith("MPEG"):
+        return False
+    if not pyav_can or recording.container is None or stream is None:
         return True
-    too_big = recording.plain.format in ("WAV", "WAVEX") and recording.path.stat().st_size > riff.MAX_SIZE - 4096
-    # soundfile would give several channels its own layout.
-    placed = stream.channels > 2 and recording.plain.format != "WAV"
-    return not (tags_of(recording) or len(recording.container.streams) > 1 or placed or too_big)
+    if tags_of(recording) or len(recording.container.streams) > 1:
+        return False
+    if plain.format == "FLAC":  # PyAV has no 8-bit FLAC, and soundfile's empty one has no header
+        return plain.subtype == "PCM_S8"
+    too_big = plain.format in ("WAV", "WAVEX") and recording.path.stat().st_size > riff.MAX_SIZE - 4096
+    own_layout = stream.channels > 2 and plain.format != "WAV"
+    return not (too_big or own_layout)
 
 
 def bit_rate_of(recording: Recording, track: Track) -> int:
@@ -119,10 +125,7 @@ def pcm(track: Track, order: str) -> str:
 
 def choose(recording: Recording, track: Track, container: Container | None, in_kind: bool) -> Encoding:
     codec, plain = codec_of(track), recording.plain
-    # Of the two, only soundfile keeps a plain WAV header plain, and writes the rarer formats.
-    writable = in_kind and plain and plain.format != "OGG" and not plain.subtype.startswith("MPEG")
-    writable = writable and (plain.format != "FLAC" or plain.subtype == "PCM_S8")  # its empty FLAC has no header
-    if writable and (container is None or not can_encode(codec) or is_bare(recording)):
+    if in_kind and plain and suits_soundfile(recording, plain, can_encode(codec) and container is not None):
         return Encoding(plain=(plain.format, plain.subtype, plain.endian))
     if container is None:
         raise OutputError("tfr cannot write this kind of file; choose another with --format")

@@ -14,15 +14,14 @@ import soundfile
 
 from tfr_cli.audio import riff
 from tfr_cli.audio.files import STANDARD
-from tfr_cli.audio.samples import PLAIN_BITS, check_limits, make_finite
+from tfr_cli.audio.samples import check_limits, make_finite
+from tfr_cli.audio.tracks import Plain, Track, describe_plain, describe_tracks
 from tfr_cli.errors import AudioError
 
 BLOCK_SAMPLES = 1 << 16
 GAP_SECONDS = 0.04  # a longer jump in the timestamps is a gap, not rounding
 MAX_GAP_SECONDS = 3600
 MAX_PADDING = 2048  # samples
-# PyAV copes better with damage and wrong headers; in the other codecs that both know, it misreads libsndfile's files.
-COMMON_SUBTYPES = ("PCM", "FLOAT", "DOUBLE", "ULAW", "ALAW", "VORBIS", "OPUS", "MPEG")
 # For a WAV header that cannot be trusted. Allowed to seek, FFmpeg would comb the audio for further chunks.
 TO_THE_END = {"ignore_length": "1", "seekable": "0"}
 # No playlists: a file must not be able to make tfr open other files or the network.
@@ -37,40 +36,6 @@ def open_media(source: Path | riff.Pipe, **options: str) -> av.container.InputCo
     options["max_probe_packets"] = "1"  # or FFmpeg spends 10 ms on each WAV file, looking for other codecs inside
     url: Any = f"file:{source}" if isinstance(source, Path) else source
     return av.open(url, "r", options=options, metadata_errors="surrogateescape")
-
-
-@dataclass(frozen=True)
-class Track:
-    """One audio stream of a recording."""
-
-    rate: int
-    channels: int
-    seconds: float | None  # as the header states it
-    bits: int | None  # of lossless audio
-    is_float: bool = False
-    stream: av.AudioStream | None = None  # None if PyAV cannot read it
-    plain: bool = True  # whether soundfile decodes it
-
-
-def describe(stream: av.AudioStream, plain: Any) -> Track:
-    context = stream.codec_context
-    if context is None or context.format is None:
-        raise AudioError("its audio is damaged, or in a codec that cannot be decoded")
-    bits = None
-    if context.codec.lossless and not context.codec.lossy:
-        # 24-bit audio is decoded to 32, and FLAC and ALAC hold no more than 24.
-        wide = any(size in context.name for size in ("32", "64"))
-        bits = context.format.bits if wide else min(24, context.format.bits)
-        bits = 8 if plain and plain.subtype == "PCM_S8" else bits
-    seconds = None
-    if stream.duration and stream.time_base:
-        seconds = float(stream.duration * stream.time_base)
-    elif duration := stream.container.duration:  # type: ignore[attr-defined]
-        seconds = duration / av.time_base
-    if plain and plain.subtype == "OPUS" and plain.samplerate < context.rate and context.channels <= 2:
-        return Track(plain.samplerate, context.channels, seconds, None, stream=stream)  # PyAV would give 48 kHz
-    rare = bool(plain) and not plain.subtype.startswith(COMMON_SUBTYPES)
-    return Track(context.rate, context.channels, seconds, bits, context.name.startswith("pcm_f"), stream, rare)
 
 
 def without_padding(blocks: Iterator[np.ndarray], length: int) -> Iterator[np.ndarray]:
@@ -91,7 +56,7 @@ class Recording:
 
     path: Path
     container: av.container.InputContainer | None
-    plain: Any  # soundfile's description, if it can read the file
+    plain: Plain | None
     tracks: list[Track]
     options: dict[str, str]
     notes: list[str] = field(default_factory=list)
@@ -128,8 +93,8 @@ class Recording:
         with self.path.open("rb") as raw, soundfile.SoundFile(raw) as file:
             while len(block := file.read(BLOCK_SAMPLES, "float32", always_2d=True)):
                 yield block
-            if "(should be" in file.extra_info.partition("data")[2].split("\n")[0]:
-                self.notes.append("truncated: the audio ends sooner than its header says")
+        if self.plain and self.plain.truncated:
+            self.notes.append("truncated: the audio ends sooner than it should")
 
     def frames(self, stream: av.AudioStream) -> Iterator[av.AudioFrame | None]:
         """Yield a stream's decoded frames, and None for each packet that cannot be decoded."""
@@ -181,37 +146,22 @@ class Recording:
         seconds = samples / track.rate
         if self.kind == "wav" and not self.is_pipe and riff.chunks(self.path):
             short = riff.missing_bytes(self.path) > 0
+        elif self.kind == "ogg" and self.plain:
+            short = self.plain.truncated
         else:
             # A raw stream's length is only a guess from its bitrate, and a video's picture may outlast its sound.
             # An MP3 states its length in the same header that gives it a start time.
             guessed = self.kind in ("aac", "ac3", "eac3", "amr") or (self.kind == "mp3" and not stream.start_time)
             stated = not guessed and track.seconds
             short = bool(stated and seconds < stated - (1 if self.kind == "matroska" else 0.2))
+        if self.plain and self.plain.format in ("AU", "RF64", "W64"):  # FFmpeg takes their length from the file's
+            short |= self.plain.truncated
         if not samples and (damaged or short):
             raise AudioError("none of its audio can be decoded")
         if short:
-            self.notes.append(f"truncated: the audio ends at {seconds:.2f} s, sooner than its header says")
+            self.notes.append(f"truncated: the audio ends at {seconds:.2f} s, sooner than it should")
         elif damaged:
             self.notes.append(f"damaged or truncated: {damaged} packets could not be decoded")
-
-
-def describe_plain(path: Path) -> Any:
-    try:
-        with path.open("rb") as raw, soundfile.SoundFile(raw.fileno(), closefd=False) as file:
-            return file
-    except soundfile.SoundFileError:
-        return None
-
-
-def describe_tracks(container: av.container.InputContainer | None, plain: Any) -> list[Track]:
-    streams = container.streams.audio if container else ()
-    if plain and not (streams and streams[0].codec_context and streams[0].codec_context.format):
-        return [
-            Track(plain.samplerate, plain.channels, plain.frames / plain.samplerate, PLAIN_BITS.get(plain.subtype, 16))
-        ]
-    if not streams:
-        raise AudioError("it has no audio track" if container else "not audio that tfr can read, or damaged")
-    return [describe(stream, plain) for stream in streams]
 
 
 @contextmanager

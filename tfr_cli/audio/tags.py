@@ -11,6 +11,8 @@ from typing import Any
 import mutagen
 from mutagen.id3 import ID3
 
+from tfr_cli.errors import OutputError
+
 GAPLESS = "iTunSMPB"  # describes the old encoder's padding
 
 
@@ -27,8 +29,11 @@ def copy_tags(source: Path, target: Path) -> None:
     for key, value in old.tags.items():
         if GAPLESS not in key:
             new.tags[key] = value
+    options = {}
     if isinstance(old.tags, ID3) and old.tags.version < (2, 4):  # some players read only 2.3
         new.tags.update_to_v23()
-        new.save(v2_version=3)
-    else:
-        new.save()
+        options["v2_version"] = 3
+    try:
+        new.save(**options)
+    except mutagen.MutagenError as error:
+        raise OutputError(f"its tags cannot be written: {error}") from error

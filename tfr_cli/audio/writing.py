@@ -14,7 +14,8 @@ from tfr_cli.audio import riff
 from tfr_cli.audio.encoders import Encoder, MediaEncoder, PlainEncoder, create_media
 from tfr_cli.audio.files import STANDARD, atomic, scratch
 from tfr_cli.audio.formats import Container, choose, container_named, own_container, tags_of
-from tfr_cli.audio.reading import Recording, Track, open_media
+from tfr_cli.audio.reading import Recording, open_media
+from tfr_cli.audio.tracks import Track
 from tfr_cli.errors import OutputError
 
 WITH_COVERS = ("mp3", "flac", "mp4", "aiff", "matroska")
@@ -217,3 +218,7 @@ def open_output(recording: Recording, path: Path, extension: str | None, audio_o
         output = Output(recording, target, extension, audio_only, stack)
         yield output
         output.finish()
+        if path != STANDARD and not recording.is_pipe:
+            with suppress(PermissionError):  # some file systems have no permissions to set
+                # As with cp, the copy of a private recording is private.
+                target.chmod(target.stat().st_mode & (recording.path.stat().st_mode | 0o600))

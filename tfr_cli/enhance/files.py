@@ -10,7 +10,8 @@ import soundfile
 
 from tfr_cli.audio.files import STANDARD
 from tfr_cli.audio.formats import tags_of
-from tfr_cli.audio.reading import Recording, Track, open_recording
+from tfr_cli.audio.reading import Recording, open_recording
+from tfr_cli.audio.tracks import Track
 from tfr_cli.audio.writing import open_output
 from tfr_cli.enhance.jobs import Excerpt, Job, Result
 from tfr_cli.errors import OutputError

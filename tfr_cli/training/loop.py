@@ -14,6 +14,7 @@ from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
 
 from tfr_cli.enhance.torch_backend import find_device
+from tfr_cli.errors import warn
 from tfr_cli.evaluation.metrics import Scores, mean_scores
 from tfr_cli.models.build import build, load_network, take_weights
 from tfr_cli.training.batches import Examples, batches
@@ -119,11 +120,11 @@ def train(
             take_weights(network, load_network(start))
         run, updater = Run(folder), Updater(network.to(where), recipe.optimiser)
         progress, stepper = run.resume(updater, recipe), Stepper(network, recipe)
+        if start is not None and progress.step:
+            warn(f"resuming {folder} at step {progress.step}; the starting checkpoint applies only to a new run")
         examples, cases = load_data(recipe, data)
         supply, losses = batches(recipe, examples, progress.step, rank), []
         reporter = Reporter(run, recipe, progress) if rank == 0 else None
-        if reporter:
-            run.save(updater, recipe, progress)  # an unwritable folder is found now, not 100 steps later
         stop = progress.share(recipe) >= 1
         with stop_requests() as asked:
             while not stop:

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -121,6 +122,20 @@ def test_two_processes_share_a_run(recipe):
     )
     assert [(entry["step"], entry["audio_seconds"]) for entry in log()] == [(4, 8), (4, 8)]
     assert read_tensors(Path("runs/tiny/model.safetensors"))[0]["filter_head.predict.weight"].any()
+
+
+def test_leaving_frees_the_process_group():
+    """A group that outlives the run keeps its threads, which can abort the process as Python shuts down."""
+    script = """
+import torch, weakref
+from tfr_cli.training.loop import joined
+with joined("cpu"):
+    group = weakref.ref(torch.distributed.group.WORLD)
+    torch.optim.AdamW([torch.ones(1, requires_grad=True)])
+assert group() is None
+"""
+    alone = {"TORCHELASTIC_RUN_ID": "0", "RANK": "0", "WORLD_SIZE": "1", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "0"}
+    subprocess.run([sys.executable, "-c", script], env=os.environ | alone, check=True)
 
 
 @pytest.mark.parametrize(

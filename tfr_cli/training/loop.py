@@ -9,6 +9,10 @@ from pathlib import Path
 from threading import Event
 
 import torch
+
+# The first optimiser would import this, and its default arguments would then keep the process group for good.
+# The group's threads must end with the run: one that wakes as Python shuts down aborts the process.
+import torch.distributed.nn
 from torch import distributed
 from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm

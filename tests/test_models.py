@@ -65,6 +65,15 @@ def test_looks_ahead_exactly_as_far_as_stated(name):
     assert at - latency < np.flatnonzero(before != after)[0] < at - latency + hop
 
 
+@pytest.mark.parametrize("name", CONFIGS)
+def test_training_sees_the_network_that_users_run(name):
+    network = lively(name)
+    inputs = spectrum_for(network, 16000, 6, batch=2), network.fresh_state(2, 16000, 3000)
+    with torch.no_grad():
+        expected = network(*inputs)
+    torch.testing.assert_close(network(*inputs), expected, atol=1e-3, rtol=1e-3)
+
+
 def test_latencies_are_the_papers():
     assert [PRESETS[name].latency_ms for name in ("tf-refiner-b", "tf-refiner-b-causal")] == [80, 40]
 

@@ -8,7 +8,7 @@ from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import glu, hardsigmoid, hardswish, pad
+from torch.nn.functional import conv2d, glu, hardsigmoid, hardswish, pad
 
 from tfr_cli.models.config import LEVEL_HZ, BasenetConfig
 from tfr_cli.models.gru import run_gru
@@ -44,8 +44,9 @@ class TimeConv(nn.Module):
 
     def __init__(self, causal: bool, bins: int, inputs: int, outputs: int, dilation: int = 1, groups: int = 1) -> None:
         super().__init__()
+        self.margin = int(not causal)  # frames of padding
         self.conv = nn.Conv2d(
-            inputs, outputs, 3, padding=(int(not causal), dilation), dilation=(1, dilation), groups=groups
+            inputs, outputs, 3, padding=(self.margin, dilation), dilation=(1, dilation), groups=groups
         )
         self.shape = (2, "batch", bins, inputs) if causal else None
         self.key = ""  # named by the network
@@ -53,7 +54,16 @@ class TimeConv(nn.Module):
     def forward(self, x: Tensor, call: Call) -> Tensor:
         if self.shape:
             x, call.new[self.key] = after(call.state[self.key], x)
-        return to_rows(self.conv(to_image(x, call.batch)))
+        conv, dilation = self.conv, self.conv.dilation[1]
+        if dilation == 1 or not torch.is_grad_enabled():
+            return to_rows(conv(to_image(x, call.batch)))
+        # A dilated convolution's backward pass is many times slower on the CPU. With each run of `dilation` bins
+        # laid side by side as channels, a plain convolution does the same sums.
+        n, bins, channels = x.shape
+        x = pad(x, (0, 0, 0, -bins % dilation)).view(n, -1, dilation * channels)
+        weight, bias = (torch.cat([parameter] * dilation) for parameter in conv.parameters())
+        y = conv2d(to_image(x, call.batch), weight, bias, padding=(self.margin, 1), groups=dilation * conv.groups)
+        return to_rows(y).unflatten(2, (dilation, -1)).flatten(1, 2)[:, :bins]
 
 
 class Stem(nn.Module):

@@ -145,11 +145,25 @@ assert group() is None
         ("steps = 3", "needs `speech`"),
         (f"{PAIRED}\nmodel = 'big'", "tf-refiner-b"),
         ("=", "line 1"),
+        ("extends = 'r.toml'", "universal"),
+        ("extends = 'universal'\noptimiser = 3", "optimiser"),
     ],
 )
 def test_a_wrong_recipe_is_explained(tfr, text, message):
     Path("r.toml").write_text(text)
     assert message in tfr("train", "r.toml", status=2).err
+
+
+def test_a_recipe_changes_only_its_own_keys_of_the_one_it_extends():
+    Path("r.toml").write_text("extends = 'paper'\nrates = [16000]\noptimiser.rate = 0.5")
+    paper = load_recipe(find_recipe("paper"))
+    assert load_recipe(Path("r.toml")) == replace(paper, rates=(16000,), optimiser=replace(paper.optimiser, rate=0.5))
+
+
+@pytest.mark.parametrize(("name", "latency"), [("low-latency", 40), ("basenet-causal", 25), ("basenet", None)])
+def test_the_other_models_train_on_the_defaults_data(name, latency):
+    own, universal = (load_recipe(find_recipe(name)) for name in (name, "universal"))
+    assert (own.config.latency_ms, own.speech, own.noise) == (latency, universal.speech, universal.noise)
 
 
 def test_the_papers_schedule():

@@ -11,7 +11,7 @@ EXAMPLE = "tfr train my-recipe.toml --from default --minutes 60"
 
 
 def command(
-    recipe: Annotated[str, Argument(metavar="RECIPE", help="A TOML file, or a shipped recipe: paper or universal.")],
+    recipe: Annotated[str, Argument(metavar="RECIPE", help="A TOML file, or a shipped recipe such as universal.")],
     data: Annotated[
         Path | None,
         Option(metavar="DIR", help="Where the recipe's folders are.", show_default="beside the recipe, or here"),

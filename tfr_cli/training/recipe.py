@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta
@@ -152,8 +152,12 @@ class Recipe(Settings, frozen=True):
         return preset(self.model) if isinstance(self.model, str) else self.model
 
 
+def shipped_recipes() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(SHIPPED.glob("*.toml"))}
+
+
 def find_recipe(name: str) -> Path:
-    shipped = {path.stem: path for path in sorted(SHIPPED.glob("*.toml"))}
+    shipped = shipped_recipes()
     if name in shipped:
         return shipped[name]
     if not Path(name).is_file():
@@ -161,8 +165,21 @@ def find_recipe(name: str) -> Path:
     return Path(name)
 
 
+def read_keys(path: Path) -> dict[str, Any]:
+    """A recipe's keys, laid over those of the shipped recipe that it extends."""
+    keys = msgspec.toml.decode(path.read_text(encoding="utf-8-sig"))
+    if "extends" not in keys:
+        return keys
+    shipped, name = shipped_recipes(), str(keys.pop("extends"))
+    if name not in shipped:
+        raise UsageError(f"{path}: `extends` must be one of {', '.join(shipped)}, not {name!r}")
+    base = read_keys(shipped[name])
+    tables = [key for key in keys if isinstance(keys[key], dict) and isinstance(base.get(key), dict)]
+    return base | keys | {key: base[key] | keys[key] for key in tables}
+
+
 def load_recipe(path: Path) -> Recipe:
     try:
-        return msgspec.toml.decode(path.read_text(encoding="utf-8-sig"), type=Recipe)
+        return msgspec.convert(read_keys(path), Recipe, str_keys=True)
     except (msgspec.MsgspecError, UnicodeDecodeError) as error:
         raise UsageError(f"{path}: {error}") from error

@@ -18,6 +18,8 @@ class OnnxRunner:
         # Chunks and files are spread over the cores; that scales better than splitting small operations.
         options.intra_op_num_threads = 1
         options.log_severity_level = FATAL_ONLY
+        # A memory plan is kept for each input length, which doubles the peak of a model that takes whole chunks.
+        options.enable_mem_pattern = config.delay is not None
         # With the sizes fixed, the shape arithmetic and the position tables fold into constants.
         for axis, size in config.sizes(rate, cutoff).items():
             options.add_free_dimension_override_by_name(axis, size)

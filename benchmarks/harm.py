@@ -1,6 +1,7 @@
-"""harm.py VOICEBANK CORPUS: what the default model does to audio other than noisy speech, for the model card.
+"""harm.py VOICEBANK CORPUS SOUNDS: what the default model does to audio other than noisy speech.
 
 CORPUS is the training data's folder. Only clips that the `universal` recipe leaves out are used from it.
+SOUNDS is Media/Sounds from Debian's `scratch` package (MIT, CC BY-SA 3.0).
 """
 
 import sys
@@ -13,7 +14,7 @@ from tfr_cli import Enhancer
 from tfr_cli.audio.reading import read_audio
 from tfr_cli.evaluation.metrics import mean_scores, resample, score
 
-voicebank, corpus = map(Path, sys.argv[1:])
+voicebank, corpus, sounds = map(Path, sys.argv[1:])
 enhancer = Enhancer()
 
 
@@ -58,6 +59,11 @@ for number in (1, 60):
 for name, pattern in {"Music": "A New Journey.ogg", "A choir": "ambi_choir.flac"}.items():
     audio = read(next(corpus.rglob(pattern)), 48000)[: 60 * 48000]
     print(f"{name}: level changes by {decibels(enhancer.enhance(audio, 48000), audio):.1f} dB")
+
+for pattern in ("Laugh-*", "Singer*"):
+    clips = [read(file, 48000) for file in sorted(sounds.rglob(pattern))]
+    changes = ", ".join(f"{decibels(enhancer.enhance(clip, 48000), clip):.1f}" for clip in clips)
+    print(f"{pattern}: levels change by {changes} dB")
 
 voices = [clean for clean, _ in pairs(16000)]
 first, second = (np.concatenate(part)[: 30 * 16000] for part in (voices[:20], voices[-20:]))

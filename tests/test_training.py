@@ -17,6 +17,7 @@ from tfr_cli.training.batches import batches
 from tfr_cli.training.corpus import load_corpus
 from tfr_cli.training.losses import Loss, analyse
 from tfr_cli.training.mixer import Mixer, active_rms
+from tfr_cli.training.muon import Muon
 from tfr_cli.training.optimise import learning_rate
 from tfr_cli.training.perceptual import pesq_disturbance, power_frames
 from tfr_cli.training.recipe import NOISE_SHARES, Mix, Pairs, Recipe, Source, find_recipe, load_recipe
@@ -236,3 +237,18 @@ def test_validation_shares_no_speaker_or_noise_with_training(clean):
         for c in corpora
     ]
     assert names == [["ann/1.wav", "ann/2.wav", "wind.wav"], ["bo/1.wav", "bo/2.wav", "rain.wav"]]
+
+
+@pytest.mark.parametrize("shape", [(24, 8), (8, 24), (12, 4, 1, 3)])
+def test_muon_follows_torchs(shape):
+    torch.manual_seed(0)
+    start = torch.randn(shape)
+    ours, theirs = start.clone(), start.flatten(1).clone()
+    optimisers = Muon([ours], 0.1), torch.optim.Muon([theirs], weight_decay=0.1, adjust_lr_fn="match_rms_adamw")
+    for _ in range(5):
+        ours.grad = torch.randn(shape)
+        theirs.grad = ours.grad.flatten(1).clone()
+        for optimiser in optimisers:
+            optimiser.step()
+    moved = theirs - start.flatten(1)
+    assert (ours.flatten(1) - theirs).norm() < 0.03 * moved.norm()  # bfloat16's rounding

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, distributed
 
 from tfr_cli.models.network import Network
+from tfr_cli.training.muon import Muon
 from tfr_cli.training.recipe import Optimiser
 
 # Muon suits the hidden matrices; the first and last layers and all vectors take AdamW.
@@ -34,18 +35,18 @@ class Updater:
         # Its last two elements carry the clock and any request to stop, on which all processes must agree.
         self.shared = torch.zeros(sum(sizes) + 2, device=next(network.parameters()).device)
         self.gradient = self.shared[:-2]
-        matrices, others = [], []
+        matrices: list[Tensor] = []
+        others: list[Tensor] = []
         for (name, parameter), gradient in zip(named.items(), self.gradient.split(sizes), strict=True):
             parameter.grad = gradient.view_as(parameter)
             if settings.name == "muon" and parameter.ndim > 1 and not any(edge in name for edge in EDGE_LAYERS):
-                matrices.append(parameter.detach().flatten(1))  # a view: Muon takes only matrices
-                matrices[-1].grad = gradient.view_as(matrices[-1])
+                matrices.append(parameter)
             else:
                 others.append(parameter)
         self.optimisers: list[torch.optim.Optimizer]
         if settings.name == "muon":
             self.optimisers = [
-                torch.optim.Muon(matrices, weight_decay=settings.weight_decay, adjust_lr_fn="match_rms_adamw"),
+                Muon(matrices, settings.weight_decay),
                 torch.optim.AdamW(others, betas=settings.betas, weight_decay=0, fused=True),
             ]
         else:

@@ -200,6 +200,15 @@ def test_the_loss_vanishes_on_the_target_and_survives_silence(clean):
     assert spectrum.grad.isfinite().all()
 
 
+def test_the_phase_term_counts_sound_and_not_silence():
+    config, hiss = PRESETS["basenet"], torch.tensor(np.random.default_rng(0).normal(0, 0.1, (2, 1, 16000))).float()
+    loss, estimate = Loss(config, load_recipe(find_recipe("basenet")).loss), analyse(hiss[0], config, 16000)
+    right, unrelated, silent = (loss.terms(estimate, x, 16000)["phase"].item() for x in (*hiss, 0 * hiss[0]))
+    assert right < 0.01
+    assert silent == 0
+    assert unrelated > 3  # three errors, each of the order of a quarter turn
+
+
 def test_crops_continue_one_another_and_targets_trail_by_the_delay():
     def ramp(rng, rate, length):
         return np.tile(np.arange(1, length + 1, dtype=np.float32), (2, 1))

@@ -6,7 +6,7 @@ from torch.nn.functional import pad
 
 from tfr_cli.enhance.stft import windows
 from tfr_cli.models.config import WIDE_ABOVE_HZ, ModelConfig
-from tfr_cli.models.network import polar
+from tfr_cli.models.network import polar, power
 from tfr_cli.training.perceptual import envelope_mismatch, pesq_disturbance, power_frames
 from tfr_cli.training.recipe import LossWeights
 
@@ -36,12 +36,17 @@ def compress(spectrum: Tensor) -> tuple[Tensor, Tensor]:
     return magnitude, magnitude * phase
 
 
-def phase_error(wanted: Tensor, got: Tensor) -> Tensor:
-    """BASENet's anti-wrapped error of the phase, and of its differences along frequency and time."""
+def phase_error(wanted: Tensor, got: Tensor, sounding: Tensor) -> Tensor:
+    """BASENet's anti-wrapped error of the phase, and of its differences along frequency and time.
+
+    Only bins that are `sounding` count: a silent target has no phase.
+    """
     # The offset keeps the gradient of the angle finite at zero.
     error = torch.atan2(wanted[:, 1], wanted[:, 0] + 1e-5) - torch.atan2(got[:, 1], got[:, 0] + 1e-5)
     turns = [x / (2 * torch.pi) for x in (error, error.diff(dim=2), error.diff(dim=1))]
-    return 2 * torch.pi * torch.stack([(x - x.round()).abs().mean() for x in turns]).sum()
+    counted = sounding, sounding[:, :, 1:] & sounding[:, :, :-1], sounding[:, 1:] & sounding[:, :-1]
+    means = [((x - x.round()).abs() * mask).mean() for x, mask in zip(turns, counted, strict=True)]
+    return 2 * torch.pi * torch.stack(means).sum()
 
 
 class Loss:
@@ -69,7 +74,7 @@ class Loss:
         terms["snr"] = 10 * (error.square().mean(1) / (level + 10 * AUDIBLE) + SNR_CEILING).log10().mean()
         terms["stoi"] = (envelope_mismatch(*frames) * speech).mean()
         if self.weights.phase:
-            terms["phase"] = phase_error(wanted, got)
+            terms["phase"] = phase_error(wanted, got, power(target)[:, 0] > FLOOR)
         return terms
 
     def total(self, terms: dict[str, Tensor]) -> Tensor:

@@ -113,6 +113,13 @@ def test_output_is_in_kind_aligned_and_tagged(tfr, name, options):
 
 
 @with_ffmpeg
+def test_a_tag_that_is_not_utf8_keeps_its_bytes(tfr):
+    source, title = make("a.wav", "-metadata title=Cafe-noir"), "Café-noir".encode("cp1252")
+    source.write_bytes(source.read_bytes().replace(b"Cafe-noir", title))
+    assert title in cleaned(tfr, source).read_bytes()
+
+
+@with_ffmpeg
 @pytest.mark.parametrize(
     "extension", ["flac", "aiff", "caf", "w64", "au", "mp3", "ogg", "opus", "m4a", "aac", "mp2", "ac3", "wma", "mka"]
 )

@@ -134,7 +134,11 @@ def test_wrong_usage_is_refused_before_any_work(tfr, blip, arguments):
 def test_an_interruption_leaves_no_finished_looking_file(noisy, inputs, sent):
     for name in inputs:
         write(name, np.tile(noisy, 150), 8000)
-    with subprocess.Popen([*COMMAND, "enhance", *inputs, "-o", "out/"], stderr=subprocess.PIPE) as process:
+    with subprocess.Popen(
+        [*COMMAND, "enhance", *inputs, "-o", "out/"],
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a shell's background jobs ignore it
+        stderr=subprocess.PIPE,
+    ) as process:
         while not files("out") and process.poll() is None:
             time.sleep(0.01)
         process.send_signal(sent)

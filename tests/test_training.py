@@ -11,16 +11,16 @@ from conftest import snr, write
 from msgspec.structs import replace
 
 from tfr_cli.evaluation.metrics import resample, wideband_pesq
-from tfr_cli.models.checkpoint import read_tensors
+from tfr_cli.models.build import build
+from tfr_cli.models.checkpoint import read_tensors, write_tensors
 from tfr_cli.models.config import PRESETS
 from tfr_cli.training.batches import batches
 from tfr_cli.training.corpus import load_corpus
 from tfr_cli.training.losses import Loss, analyse
 from tfr_cli.training.mixer import Mixer, active_rms
-from tfr_cli.training.muon import Muon
-from tfr_cli.training.optimise import learning_rate
+from tfr_cli.training.optimise import Updater, learning_rate
 from tfr_cli.training.perceptual import pesq_disturbance, power_frames
-from tfr_cli.training.recipe import NOISE_SHARES, Mix, Pairs, Recipe, Source, find_recipe, load_recipe
+from tfr_cli.training.recipe import NOISE_SHARES, Mix, Optimiser, Pairs, Recipe, Source, find_recipe, load_recipe
 from tfr_cli.training.validation import EVERYDAY
 
 TINY = """
@@ -51,7 +51,7 @@ MIXED = 'speech = [{ path = "clean" }]\nnoise = [{ path = "noise" }]'
 def recipe(clean, noisy):
     write("clean/a.wav", clean), write("noisy/a.wav", noisy), write("noise/a.wav", noisy - clean)
 
-    def make(steps, data=PAIRED, optimiser="muon"):
+    def make(steps, data=PAIRED, optimiser="soap"):
         Path("tiny.toml").write_text(TINY.format(steps=steps, data=data, optimiser=optimiser))
         return "tiny.toml"
 
@@ -83,27 +83,41 @@ def test_basenet_trains_with_its_phase_loss(tfr, recipe, causal):
         f'model = {{ architecture = "basenet", causal = {causal}, channels = 4, growth = 2, gru = 4, expansion = 1 }}'
     )
     Path("b.toml").write_text(f"{PAIRED}\n{model}\nrates = [16000]\nbatch = 1\ncrop_seconds = 0.5\nloss.phase = 0.3")
-    tfr("train", "b.toml", "--minutes", 0)
+    for _ in range(2):  # SOAP's first step only sets it up
+        tfr("train", "b.toml", "--minutes", 0)
     assert 0 < log("runs/b")[0]["training"]["loss"]["phase"] < 1.5 * np.pi
     assert read_tensors(Path("runs/b/model.safetensors"))[0]["phase_decoder.predict.weight"].any()
 
 
-@pytest.mark.parametrize("optimiser", ["muon", "adamp"])
-def test_resuming_restores_the_optimiser(optimiser):
-    from tfr_cli.models.build import build
-    from tfr_cli.training.optimise import Updater
-    from tfr_cli.training.recipe import Optimiser
+def updater(name):
+    return Updater(build(PRESETS["tf-refiner-t"]), Optimiser(name=name))
 
-    first, second = (Updater(build(PRESETS["tf-refiner-t"]), Optimiser(name=optimiser)) for _ in range(2))
 
-    def step(updater, number):
+def take_steps(updater, *numbers):
+    for number in numbers:
         updater.gradient.normal_(generator=torch.Generator().manual_seed(number))
         updater.step(number, 0, False, 0)
 
-    step(first, 0), step(first, 1)
-    second.restore(first.tensors())
-    step(first, 2), step(second, 2)
-    np.testing.assert_equal(first.tensors(), second.tensors())
+
+@pytest.mark.parametrize("optimiser", ["soap", "adamp"])
+def test_resuming_restores_the_optimiser(optimiser):
+    first, second = updater(optimiser), updater(optimiser)
+    take_steps(first, 0, 1)
+    write_tensors(Path("state"), first.tensors(), {})
+    second.restore(read_tensors(Path("state"))[0])
+    take_steps(first, 2, 3), take_steps(second, 2, 3)
+    resumed = second.tensors()
+    for name, expected in first.tensors().items():
+        np.testing.assert_allclose(resumed[name], expected, rtol=1e-5, atol=1e-6, err_msg=name)
+
+
+def test_a_state_with_only_the_weights_resumes_and_warms_up_again():
+    first, second = updater("soap"), updater("soap")
+    weights = {name: x for name, x in first.tensors().items() if name.startswith(("current/", "averaged/"))}
+    second.restore(weights)
+    take_steps(second, 5000, 5001, 5002)
+    after = second.tensors()
+    assert 0 < max(np.abs(after[name] - x).max() for name, x in weights.items()) < second.settings.rate
 
 
 def test_two_processes_share_a_run(recipe):
@@ -246,18 +260,3 @@ def test_validation_shares_no_speaker_or_noise_with_training(clean):
         for c in corpora
     ]
     assert names == [["ann/1.wav", "ann/2.wav", "wind.wav"], ["bo/1.wav", "bo/2.wav", "rain.wav"]]
-
-
-@pytest.mark.parametrize("shape", [(24, 8), (8, 24), (12, 4, 1, 3)])
-def test_muon_follows_torchs(shape):
-    torch.manual_seed(0)
-    start = torch.randn(shape)
-    ours, theirs = start.clone(), start.flatten(1).clone()
-    optimisers = Muon([ours], 0.1), torch.optim.Muon([theirs], weight_decay=0.1, adjust_lr_fn="match_rms_adamw")
-    for _ in range(5):
-        ours.grad = torch.randn(shape)
-        theirs.grad = ours.grad.flatten(1).clone()
-        for optimiser in optimisers:
-            optimiser.step()
-    moved = theirs - start.flatten(1)
-    assert (ours.flatten(1) - theirs).norm() < 0.03 * moved.norm()  # bfloat16's rounding

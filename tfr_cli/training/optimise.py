@@ -2,17 +2,18 @@
 
 import copy
 import math
+from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
+from pytorch_optimizer import SOAP, AdamP
 from torch import Tensor, distributed
 
 from tfr_cli.models.network import Network
-from tfr_cli.training.muon import Muon
 from tfr_cli.training.recipe import Optimiser
 
-# Muon suits the hidden matrices; the first and last layers and all vectors take AdamW.
-EDGE_LAYERS = ("embed.", "predict.", "input_encoder.frequency")
+OPTIMISERS: dict[str, Any] = {"soap": partial(SOAP, precondition_frequency=20, precondition_1d=True), "adamp": AdamP}
 
 
 def learning_rate(settings: Optimiser, step: int, progress: float) -> float:
@@ -29,30 +30,15 @@ class Updater:
     def __init__(self, network: Network, settings: Optimiser) -> None:
         self.network, self.settings = network, settings
         self.averaged = copy.deepcopy(network).eval().requires_grad_(False)
-        named = dict(network.named_parameters())
-        sizes = [parameter.numel() for parameter in named.values()]
+        parameters = list(network.parameters())
+        sizes = [parameter.numel() for parameter in parameters]
         # One buffer, so that sharing and clipping the gradients are one operation each.
         # Its last two elements carry the clock and any request to stop, on which all processes must agree.
         self.shared = torch.zeros(sum(sizes) + 2, device=next(network.parameters()).device)
         self.gradient = self.shared[:-2]
-        matrices: list[Tensor] = []
-        others: list[Tensor] = []
-        for (name, parameter), gradient in zip(named.items(), self.gradient.split(sizes), strict=True):
+        for parameter, gradient in zip(parameters, self.gradient.split(sizes), strict=True):
             parameter.grad = gradient.view_as(parameter)
-            if settings.name == "muon" and parameter.ndim > 1 and not any(edge in name for edge in EDGE_LAYERS):
-                matrices.append(parameter)
-            else:
-                others.append(parameter)
-        self.optimisers: list[torch.optim.Optimizer]
-        if settings.name == "muon":
-            self.optimisers = [
-                Muon(matrices, settings.weight_decay),
-                torch.optim.AdamW(others, betas=settings.betas, weight_decay=0, fused=True),
-            ]
-        else:
-            from pytorch_optimizer import AdamP
-
-            self.optimisers = [AdamP(others, betas=settings.betas, weight_decay=settings.weight_decay)]
+        self.optimiser = OPTIMISERS[settings.name](parameters, betas=settings.betas, weight_decay=settings.weight_decay)
 
     def step(self, step: int, progress: float, stop: bool, seconds: float) -> tuple[bool, float]:
         """Apply and clear the gradients. Returns whether any process asked to stop, and their mean `seconds`."""
@@ -63,10 +49,9 @@ class Updater:
         stop, seconds, norm = bool(self.shared[-1]), float(self.shared[-2]), self.gradient.norm()
         if norm.isfinite():  # one bad batch must not end a run of many hours
             self.gradient *= (self.settings.clip / norm).clamp(max=1)
-            for optimiser in self.optimisers:
-                for group in optimiser.param_groups:
-                    group["lr"] = learning_rate(self.settings, step, progress)
-                optimiser.step()
+            (group,) = self.optimiser.param_groups  # the warm-up follows its own count, so a fresh one gets it again
+            group["lr"] = learning_rate(self.settings, group.get("step", 0), progress)
+            self.optimiser.step()
         self.shared.zero_()
         decay = min(self.settings.average, step / (step + 12))
         with torch.no_grad():
@@ -75,31 +60,29 @@ class Updater:
         return stop, seconds
 
     def tensors(self) -> dict[str, np.ndarray]:
-        """Everything that resuming needs."""
-        flat: dict[str, Tensor] = {}
+        """The weights and the optimiser's state. A list in the state is stored item by item."""
+        flat: dict[str, Tensor | float] = {"count": self.optimiser.param_groups[0].get("step", 0)}
         for prefix, network in (("current", self.network), ("averaged", self.averaged)):
             flat |= {f"{prefix}/{name}": tensor for name, tensor in network.state_dict().items()}
-        for i, optimiser in enumerate(self.optimisers):
-            saved = optimiser.state_dict()
-            for index, state in saved["state"].items():
-                flat |= {f"optimiser{i}/{index}/{key}": torch.as_tensor(value) for key, value in state.items()}
-            if "step" in saved["param_groups"][0]:  # AdamP counts its steps here
-                flat[f"count/{i}"] = torch.tensor(saved["param_groups"][0]["step"])
-        return {name: tensor.cpu().contiguous().numpy() for name, tensor in flat.items()}
+        for index, state in self.optimiser.state_dict()["state"].items():
+            for key, value in state.items():
+                items = {f"{key}/{i}": x for i, x in enumerate(value)} if isinstance(value, list) else {key: value}
+                flat |= {f"optimiser/{index}/{name}": x for name, x in items.items()}
+        return {name: np.asarray(x.cpu() if isinstance(x, Tensor) else x, order="C") for name, x in flat.items()}
 
     def restore(self, tensors: dict[str, np.ndarray]) -> None:
-        def under(prefix: str) -> dict[str, Tensor]:
-            return {
-                name.removeprefix(prefix): torch.tensor(a) for name, a in tensors.items() if name.startswith(prefix)
-            }
+        """The inverse of `tensors`. Given only the weights, the optimiser starts afresh."""
+
+        def under(prefix: str) -> dict[str, Any]:
+            found = {name.removeprefix(prefix): a for name, a in tensors.items() if name.startswith(prefix)}
+            return {name: torch.tensor(a) if a.ndim else a.item() for name, a in sorted(found.items())}
 
         self.network.load_state_dict(under("current/"))
         self.averaged.load_state_dict(under("averaged/"))
-        for i, optimiser in enumerate(self.optimisers):
-            saved = optimiser.state_dict()
-            for name, tensor in under(f"optimiser{i}/").items():
-                index, key = name.split("/")
-                saved["state"].setdefault(int(index), {})[key] = tensor
-            if f"count/{i}" in tensors:
-                saved["param_groups"][0]["step"] = tensors[f"count/{i}"].item()
-            optimiser.load_state_dict(saved)
+        saved = self.optimiser.state_dict()
+        for name, value in under("optimiser/").items():
+            index, key, *in_list = name.split("/")
+            state = saved["state"].setdefault(int(index), {})
+            state[key] = [*state.get(key, []), value] if in_list else value
+        saved["param_groups"][0]["step"] = int(tensors.get("count", 0))
+        self.optimiser.load_state_dict(saved)

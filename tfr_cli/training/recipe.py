@@ -103,11 +103,11 @@ class LossWeights(Settings, frozen=True):
 
 
 class Optimiser(Settings, frozen=True):
-    name: Literal["muon", "adamp"] = "muon"
-    rate: Positive = 4e-3
+    name: Literal["soap", "adamp"] = "soap"
+    rate: Positive = 3e-3
     final_rate: Weight = 0.0
-    betas: tuple[Chance, Chance] = (0.9, 0.99)
-    weight_decay: Weight = 0.03
+    betas: tuple[Chance, Chance] = (0.95, 0.99)
+    weight_decay: Weight = 0.01
     clip: Positive = 1.0  # gradient norm
     warmup: Count = 100  # steps
     decay: Literal["linear", "cosine"] = "linear"

@@ -84,5 +84,6 @@ class Updater:
             index, key, *in_list = name.split("/")
             state = saved["state"].setdefault(int(index), {})
             state[key] = [*state.get(key, []), value] if in_list else value
-        saved["param_groups"][0]["step"] = int(tensors.get("count", 0))
+        if count := int(tensors.get("count", 0)):
+            saved["param_groups"][0]["step"] = count
         self.optimiser.load_state_dict(saved)

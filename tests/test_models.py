@@ -11,7 +11,7 @@ from tfr_cli.enhance.onnx_backend import OnnxRunner
 from tfr_cli.enhance.stft import Stft
 from tfr_cli.enhance.stream import Stream
 from tfr_cli.enhance.torch_backend import TorchRunner
-from tfr_cli.models.build import build, load_network, save_network
+from tfr_cli.models.build import build, load_network, save_network, take_weights
 from tfr_cli.models.config import PRESETS, BasenetConfig, bark
 from tfr_cli.models.export import trace
 from tfr_cli.models.gru import run_gru
@@ -63,6 +63,19 @@ def test_looks_ahead_exactly_as_far_as_stated(name):
     changed[at:] += 100
     before, after = (Stream(TorchRunner(network, rate, 3000)).run(x) for x in (audio, changed))
     assert at - latency < np.flatnonzero(before != after)[0] < at - latency + hop
+
+
+def test_a_basenet_that_sees_ahead_starts_where_the_causal_one_stopped():
+    causal, centred = lively("basenet-causal"), build(replace(SMALL_BASENET, causal=False))
+    for name, weight in causal.named_parameters():  # leave out the two things that the centred form cannot copy
+        if name.endswith(".conv.weight"):
+            weight[:, :, 0] = 0  # the frame before last
+        if name.endswith("excite.0.weight"):
+            weight.zero_()  # a summary of one frame
+    take_weights(centred, causal)
+    spectrum = spectrum_for(causal, 16000, 8)
+    before, after = (network(spectrum, network.fresh_state(1, 16000, 3000))[0] for network in (causal, centred))
+    torch.testing.assert_close(after, before, atol=1e-3, rtol=1e-3)
 
 
 @pytest.mark.parametrize("name", CONFIGS)

@@ -204,6 +204,17 @@ class BASENet(Network):
         layout: Layout = {"level": ("batch", 1, 1, 1), "level_weight": ("batch", 1, 1, 1), "gru": self.crn.shape}
         return layout | {conv.key: conv.shape for conv in self.convolutions if conv.shape}
 
+    def inherit(self, donor: Network) -> dict[str, Tensor]:
+        """From the causal form, start blind to the future, and with the other taps on the frames that they know."""
+        weights = super().inherit(donor)
+        if isinstance(donor, BASENet) and donor.config.causal and not self.config.causal:
+            for name, kernel in weights.items():
+                if name.endswith(".conv.weight"):
+                    oldest, last, present = kernel.unbind(2)
+                    weights[name] = torch.stack([oldest + last, present, torch.zeros_like(present)], dim=2)
+            weights["crn.project.weight"] = pad(weights["crn.project.weight"], (0, donor.config.gru))
+        return weights
+
     def forward(self, spectrum: Tensor, state: State) -> tuple[Tensor, State]:
         config, call = self.config, Call(spectrum.shape[0], state, dict(state))
         padded = pad(spectrum, (0, self.bins))[..., : self.bins]  # rates below 16 kHz leave the top bins empty

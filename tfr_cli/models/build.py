@@ -35,7 +35,7 @@ def load_network(path: Path) -> Network:
 def take_weights(network: Network, donor: Network) -> None:
     """Start from another network of the same family: every weight whose name and shape match is copied."""
     own = network.state_dict()
-    fitting = {name: x for name, x in donor.state_dict().items() if name in own and own[name].shape == x.shape}
+    fitting = {name: x for name, x in network.inherit(donor).items() if name in own and own[name].shape == x.shape}
     copied, total = (sum(x.numel() for x in weights.values()) for weights in (fitting, own))
     if copied < total / 2:
         raise UsageError("the starting checkpoint has another shape than the recipe's model")

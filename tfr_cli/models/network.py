@@ -27,6 +27,10 @@ class Network(nn.Module):
         """The shape of each piece of state. A name is `batch` or an axis of `config.sizes`."""
         raise NotImplementedError
 
+    def inherit(self, donor: "Network") -> dict[str, Tensor]:
+        """Another network's weights, rearranged where the same place means something else in this one."""
+        return donor.state_dict()
+
     def fresh_state(self, batch: int, rate: int, cutoff: float) -> State:
         sizes = self.config.sizes(rate, cutoff) | {"batch": batch}
         device = next(self.parameters()).device

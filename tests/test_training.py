@@ -187,6 +187,12 @@ def test_the_papers_schedule():
     assert rates == pytest.approx([1e-3, 2e-3, 1.0005e-3, 1e-6])
 
 
+def test_the_default_models_rate_has_halved_a_quarter_into_its_fall():
+    settings = load_recipe(find_recipe("universal")).optimiser
+    rates = [learning_rate(settings, 1000, progress) / settings.rate for progress in (0.1, 0.4, 0.55, 1, 1.01)]
+    assert rates == pytest.approx([1, 1, 0.5, 0, 0])
+
+
 def test_pesq_term_follows_the_reference_code(clean, noisy):
     white = np.random.default_rng(0).normal(0, clean.std(), len(clean)).astype(np.float32)
     dull = np.convolve(clean, np.ones(31, np.float32) / 31, "same") - clean

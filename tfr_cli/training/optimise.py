@@ -21,6 +21,8 @@ def learning_rate(settings: Optimiser, step: int, progress: float) -> float:
     left = min(1.0, max(0.0, 1 - progress) / settings.decay_share)
     if settings.decay == "cosine":
         left = (1 - math.cos(math.pi * left)) / 2
+    elif settings.decay == "root":
+        left = 1 - math.sqrt(1 - left)
     return min(1.0, (step + 1) / settings.warmup) * (settings.final_rate + (settings.rate - settings.final_rate) * left)
 
 

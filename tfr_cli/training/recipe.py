@@ -110,7 +110,7 @@ class Optimiser(Settings, frozen=True):
     weight_decay: Weight = 0.01
     clip: Positive = 1.0  # gradient norm
     warmup: Count = 100  # steps
-    decay: Literal["linear", "cosine"] = "linear"
+    decay: Literal["linear", "cosine", "root"] = "linear"
     decay_share: Annotated[float, Meta(gt=0, le=1)] = 0.6  # the last part of the run, in which the rate falls
     average: Chance = 0.999  # decay of the averaged weights, which are the ones validated and saved
 

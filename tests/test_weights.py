@@ -52,7 +52,13 @@ def test_the_first_word_after_a_long_silence_survives(enhancer, clean, floor):
 def test_hiss_goes_from_the_top_of_the_band(enhancer, clean, rate, above):
     speech, high_pass = resample(clean, 48000, rate), butter(8, above, "high", fs=rate, output="sos")
     noisy = speech + np.random.default_rng(0).normal(0, 0.01, len(speech))
-    assert level(sosfiltfilt(high_pass, enhancer.enhance(noisy, rate))) < level(sosfiltfilt(high_pass, noisy)) - 12
+    frames = len(speech) // (rate // 50)
+    wanted, before, after = (
+        sosfiltfilt(high_pass, audio)[: frames * (rate // 50)].reshape(frames, -1)
+        for audio in (speech, noisy, enhancer.enhance(noisy, rate))
+    )
+    gaps = wanted.std(axis=1) <= np.median(wanted.std(axis=1))  # sibilants are not hiss
+    assert level(after[gaps]) < level(before[gaps]) - 25
 
 
 def test_sibilants_stay(enhancer, clean):

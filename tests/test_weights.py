@@ -59,6 +59,7 @@ def test_hiss_goes_from_the_top_of_the_band(enhancer, clean, rate, above):
     )
     gaps = wanted.std(axis=1) <= np.median(wanted.std(axis=1))  # sibilants are not hiss
     assert level(after[gaps]) < level(before[gaps]) - 25
+    assert level(after - wanted) < level(before - wanted) - 12
 
 
 def test_sibilants_stay(enhancer, clean):

@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +23,7 @@ from tfr_cli.training.optimise import Updater, learning_rate
 from tfr_cli.training.perceptual import pesq_disturbance, power_frames
 from tfr_cli.training.recipe import NOISE_SHARES, Mix, Optimiser, Pairs, Recipe, Source, find_recipe, load_recipe
 from tfr_cli.training.validation import EVERYDAY
+from tfr_cli.training.workers import supply
 
 TINY = """
 rates = [16000, 8000]
@@ -237,9 +239,24 @@ def test_crops_continue_one_another_and_targets_trail_by_the_delay():
     lane = [batch for batch, _ in zip(supply, range(200), strict=False) if batch.lane == 0]
     assert {batch.fresh for batch in lane} == {True, False}
     for before, after in zip(lane, lane[1:], strict=False):  # noqa: RUF007
-        np.testing.assert_array_equal(after.noisy[0, :320], 0 if after.fresh else before.noisy[0, -320:])
-        np.testing.assert_array_equal(after.clean[0, 640:], after.noisy[0, :-640])
+        noisy, clean = after.audio[:, 0].numpy()
+        np.testing.assert_array_equal(noisy[:320], 0 if after.fresh else before.audio[0, 0, -320:])
+        np.testing.assert_array_equal(clean[640:], noisy[:-640])
         assert after.cutoff < 8000
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="workers are forked")
+@pytest.mark.filterwarnings("ignore:This DataLoader will create")
+def test_workers_mix_different_rows_that_continue_in_their_lanes():
+    def hiss(rng, rate, length):
+        return rng.random((2, length), np.float32)
+
+    recipe, last = Recipe(pairs=Pairs("c", "n"), batch=3, crop_seconds=0.5), {}
+    for batch in islice(supply(recipe, {16000: hiss, 48000: hiss}, 0, 0, torch.device("cpu"), workers=2), 40):
+        noisy, hop = batch.audio[0], batch.rate // 50
+        assert len(set(noisy[:, -1].tolist())) == len(noisy) == 3
+        np.testing.assert_array_equal(noisy[:, :hop], 0 if batch.fresh else last[batch.lane][:, -hop:])
+        last[batch.lane] = noisy
 
 
 def test_mixing(recipe):

@@ -67,6 +67,9 @@ class Scan(torch.autograd.Function):
 
 def run_gru(gru: nn.GRU, x: Tensor, hidden: Tensor) -> tuple[Tensor, Tensor]:
     """Run over [frames, n, channels] from hidden [directions, n, size]; return the outputs and the last state."""
+    if x.is_cuda:
+        with torch.autocast("cuda", enabled=False):  # cuDNN would get float16, in which small gradients vanish
+            return gru(x.float(), hidden)
     if gru.bidirectional or x.device.type != "cpu" or not torch.is_grad_enabled():
         return gru(x, hidden)
     input_weight, weight, input_bias, bias = gru.parameters()

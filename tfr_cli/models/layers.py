@@ -1,5 +1,6 @@
 """TF-Refiner's building blocks. Frequency modules take [n, positions, channels], one row per frame."""
 
+from functools import cache
 from typing import TypeVar
 
 import numpy as np
@@ -40,18 +41,24 @@ class ConvEFN(nn.Module):
         return x + torch.cat([y, y], dim=3).view(n, -1, channels)[:, :positions]
 
 
+@cache
+def rotary_tables(channels: int, heads: int, device: torch.device) -> list[Tensor]:
+    size = channels // heads
+    speed = ROPE_BASE ** -(np.arange(channels) % size // 2 * 2 / size).astype(np.float32)
+    # (a, b) to (-b, a). As a matrix it is several times faster than slicing rows this short.
+    quarter_turn = np.kron(np.eye(channels // 2), [[0, 1], [-1, 0]]).astype(np.float32)
+    return [torch.from_numpy(table).to(device) for table in (speed, quarter_turn)]
+
+
 class Rotary(nn.Module):
     """Rotary position encoding of [n, positions, channels], turning neighbouring channels in pairs."""
 
     def __init__(self, channels: int, heads: int) -> None:
         super().__init__()
-        size = channels // heads
-        self.speed = ROPE_BASE ** -(np.arange(channels) % size // 2 * 2 / size).astype(np.float32)
-        # (a, b) to (-b, a). As a matrix it is several times faster than slicing rows this short.
-        self.quarter_turn = np.kron(np.eye(channels // 2), [[0, 1], [-1, 0]]).astype(np.float32)
+        self.channels, self.heads = channels, heads
 
     def forward(self, x: Tensor) -> Tensor:
-        speed, quarter_turn = (torch.from_numpy(table).to(x.device) for table in (self.speed, self.quarter_turn))
+        speed, quarter_turn = rotary_tables(self.channels, self.heads, x.device)
         angle = torch.arange(x.shape[1], device=x.device)[:, None] * speed
         return x * angle.cos().to(x.dtype) + (x @ quarter_turn) * angle.sin().to(x.dtype)
 

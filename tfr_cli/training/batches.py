@@ -1,10 +1,11 @@
 """Batches of crops, in lanes that carry the network's state from one crop to the next."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
 from itertools import cycle
+from typing import NamedTuple
 
 import numpy as np
+import torch
 from numpy.random import Generator
 
 from tfr_cli.training.acoustics import decibels
@@ -18,14 +19,14 @@ SCENE_CROPS = 4
 LIFETIMES = {1: 0.3, 2: 0.4, 3: 0.15, 4: 0.1, 8: 0.04, 48: 0.01}
 
 
-@dataclass
-class Batch:
+class Batch(NamedTuple):
     lane: int
     rate: int
     cutoff: int
     fresh: bool  # whether the lane starts from a fresh state
-    noisy: np.ndarray  # [batch, samples], led by the samples that the first frame shares with the last crop
-    clean: np.ndarray  # the same, trailing by the model's delay
+    # [noisy and clean, batch, samples], led by the samples that the first frame shares with the last crop.
+    # The clean side trails by the model's delay.
+    audio: torch.Tensor
 
 
 def lane(index: int, rate: int, recipe: Recipe, examples: Examples, plan: Generator, rng: Generator) -> Iterator[Batch]:
@@ -46,9 +47,8 @@ def lane(index: int, rate: int, recipe: Recipe, examples: Examples, plan: Genera
                     examples(rng, rate, length) * decibels(rng.uniform(-9, 6) * (age > 0)) for _ in range(recipe.batch)
                 ]
                 audio = np.concatenate([audio, np.stack(scenes, axis=1)], axis=2)
-            yield Batch(
-                index, rate, cutoff, age == 0, audio[0, :, delay:][:, : shared + crop], audio[1, :, : shared + crop]
-            )
+            pair = np.stack([audio[0, :, delay:][:, : shared + crop], audio[1, :, : shared + crop]])
+            yield Batch(index, rate, cutoff, age == 0, torch.from_numpy(pair))
             audio = audio[..., crop:]
 
 

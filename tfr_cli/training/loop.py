@@ -21,7 +21,7 @@ from tfr_cli.enhance.torch_backend import find_device
 from tfr_cli.errors import warn
 from tfr_cli.evaluation.metrics import Scores, mean_scores
 from tfr_cli.models.build import build, load_network, take_weights
-from tfr_cli.training.batches import Examples, batches
+from tfr_cli.training.batches import Examples
 from tfr_cli.training.corpus import load_corpus
 from tfr_cli.training.mixer import Mixer
 from tfr_cli.training.optimise import Updater
@@ -30,6 +30,7 @@ from tfr_cli.training.recipe import Recipe
 from tfr_cli.training.run import Progress, Run
 from tfr_cli.training.step import Stepper
 from tfr_cli.training.validation import Case, conditions, make_cases, validate
+from tfr_cli.training.workers import spare_cores, supply
 
 SAVE_EVERY = 100  # steps
 
@@ -127,13 +128,13 @@ def train(
         if start is not None and progress.step:
             warn(f"resuming {folder} at step {progress.step}; the starting checkpoint applies only to a new run")
         examples, cases = load_data(recipe, data)
-        supply, losses = batches(recipe, examples, progress.step, rank), []
+        batches, losses = supply(recipe, examples, progress.step, rank, where, spare_cores(where)), []
         reporter = Reporter(run, recipe, progress) if rank == 0 else None
         stop = progress.share(recipe) >= 1
         with stop_requests() as asked:
             while not stop:
                 began = time.monotonic()
-                losses.append(stepper(next(supply)))
+                losses.append(stepper(next(batches)))
                 seconds = time.monotonic() - began
                 stop, seconds = updater.step(
                     progress.step, progress.share(recipe), asked.is_set() or began > deadline, seconds

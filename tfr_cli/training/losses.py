@@ -1,5 +1,7 @@
 """TF-Refiner's five-term loss, with optional phase, SNR and STOI terms, and the batched STFT that it needs."""
 
+from functools import cache
+
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
@@ -15,16 +17,21 @@ SNR_CEILING = 10**-3.5  # nothing is gained past 35 dB
 AUDIBLE = 1e-5  # mean power of a crop that holds speech
 
 
+@cache
+def windows_on(device: torch.device, config: ModelConfig, rate: int) -> list[Tensor]:
+    return [torch.from_numpy(window).to(device) for window in windows(config, rate)]
+
+
 def analyse(wave: Tensor, config: ModelConfig, rate: int) -> Tensor:
     """[batch, samples] to [batch, 2, frames, bins], without padding."""
-    window = torch.from_numpy(windows(config, rate)[0]).to(wave.device)
+    window = windows_on(wave.device, config, rate)[0]
     spectra = torch.fft.rfft(wave.unfold(1, len(window), config.hop(rate)) * window)
     return torch.stack([spectra.real, spectra.imag], dim=1)
 
 
 def synthesise(spectrum: Tensor, config: ModelConfig, rate: int) -> Tensor:
     """The samples that have all their frames: `analyse`'s input, less `overlap - 1` hops at each end."""
-    window = torch.from_numpy(windows(config, rate)[1]).to(spectrum.device)
+    window = windows_on(spectrum.device, config, rate)[1]
     parts = (torch.fft.irfft(torch.complex(*spectrum.unbind(1)), len(window)) * window).chunk(config.overlap, dim=2)
     whole = spectrum.shape[2] - config.overlap + 1
     return torch.stack([part[:, start : start + whole] for start, part in enumerate(reversed(parts))]).sum(0).flatten(1)

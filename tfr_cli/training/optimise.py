@@ -12,8 +12,9 @@ from torch import Tensor, distributed
 
 from tfr_cli.models.network import Network
 from tfr_cli.training.recipe import Optimiser
+from tfr_cli.training.replay import ReplayedUpdate
 
-OPTIMISERS: dict[str, Any] = {"soap": partial(SOAP, precondition_frequency=20, precondition_1d=True), "adamp": AdamP}
+CPU_SPAN, GPU_SPAN = 20, 40  # steps between renewals of SOAP's bases
 
 
 def learning_rate(settings: Optimiser, step: int, progress: float) -> float:
@@ -31,16 +32,24 @@ class Updater:
 
     def __init__(self, network: Network, settings: Optimiser) -> None:
         self.network, self.settings = network, settings
-        self.averaged = copy.deepcopy(network).eval().requires_grad_(False)
-        parameters = list(network.parameters())
+        self.parameters = parameters = list(network.parameters())
+        device = parameters[0].device
+        self.averaged = copy.deepcopy(network).to(device).eval().requires_grad_(False)  # `to` packs the GRUs for cuDNN
         sizes = [parameter.numel() for parameter in parameters]
         # One buffer, so that sharing and clipping the gradients are one operation each.
         # Its last two elements carry the clock and any request to stop, on which all processes must agree.
-        self.shared = torch.zeros(sum(sizes) + 2, device=next(network.parameters()).device)
+        self.shared = torch.zeros(sum(sizes) + 2, device=device)
         self.gradient = self.shared[:-2]
         for parameter, gradient in zip(parameters, self.gradient.split(sizes), strict=True):
             parameter.grad = gradient.view_as(parameter)
-        self.optimiser = OPTIMISERS[settings.name](parameters, betas=settings.betas, weight_decay=settings.weight_decay)
+        span = GPU_SPAN if device.type == "cuda" else CPU_SPAN
+        make: Any = partial(SOAP, precondition_frequency=span, precondition_1d=True)
+        self.optimiser = (make if settings.name == "soap" else AdamP)(
+            parameters, betas=settings.betas, weight_decay=settings.weight_decay
+        )
+        # AdamP branches on its tensors' values, which a recording cannot do.
+        replay = device.type == "cuda" and settings.name == "soap"
+        self.update = ReplayedUpdate(self.optimiser, span) if replay else self.optimiser.step
 
     def step(self, step: int, progress: float, stop: bool, seconds: float) -> tuple[bool, float]:
         """Apply and clear the gradients. Returns whether any process asked to stop, and their mean `seconds`."""
@@ -53,12 +62,11 @@ class Updater:
             self.gradient *= (self.settings.clip / norm).clamp(max=1)
             (group,) = self.optimiser.param_groups  # the warm-up follows its own count, so a fresh one gets it again
             group["lr"] = learning_rate(self.settings, group.get("step", 0), progress)
-            self.optimiser.step()
+            self.update()
         self.shared.zero_()
         decay = min(self.settings.average, step / (step + 12))
         with torch.no_grad():
-            for averaged, current in zip(self.averaged.parameters(), self.network.parameters(), strict=True):
-                averaged.lerp_(current, 1 - decay)
+            torch._foreach_lerp_(list(self.averaged.parameters()), list(self.parameters), 1 - decay)
         return stop, seconds
 
     def tensors(self) -> dict[str, np.ndarray]:

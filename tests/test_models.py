@@ -78,6 +78,19 @@ def test_a_basenet_that_sees_ahead_starts_where_the_causal_one_stopped():
     torch.testing.assert_close(after, before, atol=1e-3, rtol=1e-3)
 
 
+def test_a_refiner_without_look_ahead_starts_from_its_donors_filter():
+    ahead, causal = lively("tf-refiner-fast"), build(PRESETS["tf-refiner-fast-causal"])
+    predict = ahead.filter_head.predict
+    for convolution in predict, ahead.band_merge.conv:  # leave out what the causal form cannot copy
+        convolution.weight[:, :, :2] = 0  # other frames' features
+    for parameter in predict.parameters():
+        parameter.unflatten(0, (3, 3, 3))[1:, ::2] = 0  # the taps on other frames
+    take_weights(causal, ahead)
+    steady = spectrum_for(ahead, 16000, 1).repeat(1, 1, 8, 1)  # the same with or without a delay
+    before, after = (network(steady, network.fresh_state(1, 16000, 3000))[0] for network in (ahead, causal))
+    torch.testing.assert_close(after[:, :, 2:], before[:, :, 2:], atol=1e-3, rtol=1e-3)
+
+
 @pytest.mark.parametrize("name", CONFIGS)
 def test_training_sees_the_network_that_users_run(name):
     network = lively(name)

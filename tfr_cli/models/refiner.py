@@ -181,6 +181,16 @@ class TFRefiner(Network):
             layout["low"] = (1, "batch", "low", encoder.channels)
         return layout
 
+    def inherit(self, donor: Network) -> dict[str, Tensor]:
+        """From the form with look-ahead, fold each kernel's frames into one, and keep the filter's middle taps."""
+        weights = super().inherit(donor)
+        if isinstance(donor, TFRefiner) and donor.config.lookahead and not self.config.lookahead:
+            weights = {name: x.sum(2, keepdim=True) if x.ndim == 4 else x for name, x in weights.items()}
+            if donor.config.deep_filter:
+                for name in "filter_head.predict.weight", "filter_head.predict.bias":
+                    weights[name] = weights[name].unflatten(0, (3, 3, 3))[:, 1].flatten(0, 1)
+        return weights
+
     def forward(self, spectrum: Tensor, state: State) -> tuple[Tensor, State]:
         config, new = self.config, dict(state)
         # The state's shape carries the rate and the cutoff, so one graph serves them all.

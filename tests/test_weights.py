@@ -10,6 +10,7 @@ from scipy.signal import butter, sosfiltfilt
 from tfr_cli import Enhancer
 from tfr_cli.evaluation.metrics import resample, score
 from tfr_cli.models.macs import macs_per_second
+from tfr_cli.models.store import shipped
 
 
 def level(samples):
@@ -27,8 +28,18 @@ def test_gain_on_the_example(clean, noisy, rate, cutoff):
     assert after["stoi"] > before["stoi"]
 
 
-def test_clean_speech_is_left_alone(enhancer, clean):
-    assert score(clean, enhancer.enhance(clean, 48000), 48000)["pesq"] > 4.1
+@pytest.mark.parametrize("name", sorted(shipped().keys() - {"default"}))
+@pytest.mark.parametrize("rate", [16000, 48000])
+def test_the_other_models_gain_too(clean, noisy, name, rate):
+    clean, noisy = resample(clean, 48000, rate), resample(noisy, 48000, rate)
+    before, after = score(clean, noisy, rate), score(clean, Enhancer(name).enhance(noisy, rate), rate)
+    assert after["pesq"] > before["pesq"] + 0.5
+    assert after["si_sdr"] > before["si_sdr"] + 3
+
+
+@pytest.mark.parametrize("name", shipped())
+def test_clean_speech_is_left_alone(name, clean):
+    assert score(clean, Enhancer(name).enhance(clean, 48000), 48000)["pesq"] > 4.1
 
 
 @pytest.mark.parametrize("gain", [0.01, 1e-4, 32768])

@@ -87,7 +87,8 @@ class Hub(BaseHTTPRequestHandler):
 def test_a_model_from_the_hub(tfr, tmp_path):
     with HTTPServer(("127.0.0.1", 0), Hub) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        env = os.environ | {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HOME": str(tmp_path / "hub")}
+        env = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}
+        env |= {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HOME": str(tmp_path / "hub")}
         good, bad = (
             subprocess.run(
                 [*COMMAND, "enhance", NOISY, "-o", out, "-m", address], env=env, capture_output=True, text=True

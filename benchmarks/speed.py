@@ -22,6 +22,7 @@ import numpy as np
 import soundfile
 
 import tfr_cli
+from tfr_cli.models.store import shipped
 
 Word = str | Path | int
 
@@ -105,22 +106,20 @@ class Bench:
             show(f"{label}, {rate // 1000} kHz", self.enhance(source), seconds)
             assert soundfile.info(self.work / "out.wav").frames == soundfile.info(source).frames
 
-    def live(self) -> None:
-        audio, stream, times = (
-            soundfile.read(self.long, 60 * 48000, dtype="int16")[0],
-            tfr_cli.Enhancer().stream(48000),
-            [],
-        )
-        hops = audio.reshape(-1, 960)
+    def live(self, model: str = "default") -> None:
+        def report(name: str, times: list[float]) -> None:
+            median, slow = np.percentile(times, [50, 99]) * 1e3
+            print(f"{model}, {name}, ms per 20 ms hop: median {median:.2f}, 99th percentile {slow:.2f}")
+
+        hops = soundfile.read(self.long, 60 * 48000, dtype="int16")[0].reshape(-1, 960)
+        stream, times = tfr_cli.Enhancer(model).stream(48000), []
         for hop in hops / np.float32(32768):
             began = time.perf_counter()
             stream.push(hop)
             times.append(time.perf_counter() - began)
-        print(
-            "API, ms per 20 ms hop: median {:.2f}, 99th percentile {:.2f}".format(*np.percentile(times, [50, 99]) * 1e3)
-        )
-        times, pipe = [], subprocess.PIPE
-        with subprocess.Popen(["tfr", "stream", "--rate", "48k"], stdin=pipe, stdout=pipe, bufsize=0) as process:
+        report("API", times)
+        command, times, pipe = ["tfr", "stream", "--rate", "48k", "--model", model], [], subprocess.PIPE
+        with subprocess.Popen(command, stdin=pipe, stdout=pipe, bufsize=0) as process:
             assert process.stdin
             assert process.stdout
             process.stdin.write(hops[:3].tobytes())
@@ -129,11 +128,15 @@ class Bench:
                 process.stdin.write(hop.tobytes())
                 os.read(process.stdout.fileno(), 1 << 16)
                 times.append(time.perf_counter() - began)
-        print(
-            "Pipe, ms per 20 ms hop: median {:.2f}, 99th percentile {:.2f}".format(
-                *np.percentile(times[1:], [50, 99]) * 1e3
-            )
-        )
+        report("pipe", times[1:])
+
+    def models(self) -> None:
+        sources = {seconds: self.variant(f"{seconds}s.wav", f"-t {seconds}") for seconds in (6, 120)}
+        for model in shipped():
+            for seconds, source in sources.items():
+                show(f"{model}, {seconds} s", self.enhance(source, "--model", model), seconds)
+            if tfr_cli.Enhancer(model).config.delay is not None:
+                self.live(model)
 
     def evaluation(self) -> None:
         show("tfr eval", measure("tfr", "eval", self.voicebank), self.folder_seconds)
@@ -156,7 +159,7 @@ class Bench:
 
 
 def main() -> None:
-    sections = ["peers", "folder", "settings", "formats", "live", "evaluation", "training", "length"]
+    sections = ["peers", "folder", "settings", "formats", "live", "models", "evaluation", "training", "length"]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("voicebank", type=Path)
     parser.add_argument("sections", nargs="*", metavar="section", help=f"of {', '.join(sections)}; by default, all")
